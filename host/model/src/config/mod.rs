@@ -1,0 +1,221 @@
+//! `muster.toml`: the one file that describes a cluster.
+
+mod check;
+mod units;
+
+pub use check::ConfigError;
+
+use crate::{TimeLimit, is_default};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub cluster: String,
+    /// The controller keeps its state in `controller/` beneath it, and a node in `nodes/NAME/`.
+    /// A relative path starts from the folder of this file.
+    pub state_dir: PathBuf,
+    pub controller: Controller,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: Settings,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub licenses: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeGroup>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<Partition>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub switches: Vec<Switch>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub plugins: BTreeMap<String, PluginConfig>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Controller {
+    /// Where nodes reach it: `HOST:PORT`, or `[ADDRESS]:PORT` for IPv6.
+    pub address: String,
+    /// What it binds, if that is not `address`.
+    pub listen: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Administrators, besides root and the user who runs the controller.
+    pub admin_uids: Vec<u32>,
+    /// Whether two jobs may share the threads of one core.
+    pub share_cores: bool,
+    /// Array indices stay below this.
+    pub max_array_size: u32,
+    /// The most unfinished jobs, an array counting as one until its tasks start.
+    pub max_jobs: u32,
+    /// Whether a job that says nothing may be requeued.
+    pub requeue: bool,
+    /// Between TERM and KILL.
+    pub kill_wait_seconds: u32,
+    /// How long a finished job stays in the queue's listing.
+    pub keep_finished_seconds: u32,
+    /// How long accounting keeps a finished job. 0 is for ever.
+    pub history_days: u32,
+    /// The longest that `--switches` may delay a job.
+    pub max_switch_wait_seconds: u32,
+    pub default_memory_per_cpu_mib: Option<u64>,
+    pub default_memory_per_node_mib: Option<u64>,
+    pub default_memory_per_gpu_mib: Option<u64>,
+    pub default_cpus_per_gpu: Option<u32>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            admin_uids: Vec::new(),
+            share_cores: false,
+            max_array_size: 10_000_001,
+            max_jobs: 5_000_000,
+            requeue: true,
+            kill_wait_seconds: 30,
+            keep_finished_seconds: 300,
+            history_days: 400,
+            max_switch_wait_seconds: 300,
+            default_memory_per_cpu_mib: None,
+            default_memory_per_node_mib: None,
+            default_memory_per_gpu_mib: None,
+            default_cpus_per_gpu: None,
+        }
+    }
+}
+
+/// Nodes that are alike.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeGroup {
+    /// A host list.
+    pub names: String,
+    /// Lighter nodes are used first. 1 if not given.
+    pub weight: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
+    /// Resources that cannot be detected. On an emulated node, its GPUs too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gres: Vec<DeclaredGres>,
+    /// The node claims this hardware, and looks at none of its own.
+    pub emulate: Option<Emulation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeclaredGres {
+    pub name: String,
+    pub model: Option<String>,
+    pub count: u64,
+    /// The devices' numbers. If not given, they count up from the group's last one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub indices: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Emulation {
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    pub threads_per_core: u32,
+    /// Sockets × cores × threads if not given.
+    pub cpus: Option<u32>,
+    pub memory_mib: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tmp_mib: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Partition {
+    pub name: String,
+    /// A host list, or `ALL`.
+    pub nodes: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state: PartitionState,
+    #[serde(default, with = "units::time_limit", skip_serializing_if = "Option::is_none")]
+    pub default_time: Option<TimeLimit>,
+    #[serde(default, with = "units::time_limit", skip_serializing_if = "Option::is_none")]
+    pub max_time: Option<TimeLimit>,
+    pub max_nodes: Option<u32>,
+    /// Every job gets whole nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exclusive: bool,
+    pub default_memory_per_cpu_mib: Option<u64>,
+    pub default_memory_per_node_mib: Option<u64>,
+    pub default_memory_per_gpu_mib: Option<u64>,
+    pub default_cpus_per_gpu: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PartitionState {
+    #[default]
+    Up,
+    /// Takes jobs, and starts none.
+    Down,
+    /// Starts jobs, and takes none.
+    Drain,
+    Inactive,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Switch {
+    pub name: String,
+    /// A host list.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub nodes: String,
+    /// A host list of the switches beneath this one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub switches: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PluginConfig {
+    /// The longest that one call may take. If not given: 2 s, or 10 minutes for hooks.
+    pub deadline_ms: Option<u64>,
+    /// If not given: 1,024 for a scheduler or priority plugin, and 256 for the others.
+    pub memory_mib: Option<u64>,
+    /// The programs that the plugin may run, by absolute path.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub programs: Vec<String>,
+    #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
+    pub settings: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Config {
+    pub fn controller_dir(&self) -> PathBuf {
+        self.state_dir.join("controller")
+    }
+
+    pub fn node_dir(&self, name: &str) -> PathBuf {
+        self.state_dir.join("nodes").join(name)
+    }
+
+    /// Compiled plugins. Hosts that share a `state_dir` share them.
+    pub fn cache_dir(&self) -> PathBuf {
+        self.state_dir.join("cache")
+    }
+}
+
+impl NodeGroup {
+    /// What the nodes are taken to have until they report.
+    pub fn declared_hardware(&self) -> crate::Hardware {
+        let gres = |declared: &DeclaredGres| crate::Gres { name: declared.name.clone(), model: declared.model.clone(), count: declared.count, devices: Vec::new() };
+        let mut hardware = crate::Hardware { gres: self.gres.iter().map(gres).collect(), ..Default::default() };
+        if let Some(Emulation { sockets, cores_per_socket, threads_per_core, cpus, memory_mib, tmp_mib }) = self.emulate {
+            let cpus = cpus.unwrap_or(sockets.saturating_mul(cores_per_socket).saturating_mul(threads_per_core));
+            hardware = crate::Hardware { cpus, sockets, cores_per_socket, threads_per_core, memory_mib, tmp_mib, ..hardware };
+        }
+        hardware
+    }
+}

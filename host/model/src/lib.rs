@@ -1,0 +1,37 @@
+//! Jobs, nodes, partitions and configuration, with no I/O.
+//!
+//! Stored and sent records gain fields only with `#[serde(default)]`, so older ones still decode.
+
+pub mod config;
+pub mod constraint;
+pub mod hostlist;
+
+mod action;
+mod dependency;
+mod ids;
+mod job;
+mod node;
+mod plugin;
+mod query;
+mod refusal;
+mod request;
+mod run;
+mod task_set;
+mod time;
+
+pub use action::*;
+pub use dependency::*;
+pub use ids::*;
+pub use job::*;
+pub use node::*;
+pub use plugin::*;
+pub use query::*;
+pub use refusal::*;
+pub use request::*;
+pub use run::*;
+pub use task_set::*;
+pub use time::*;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

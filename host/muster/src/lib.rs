@@ -1,0 +1,1 @@
+//! The muster and musterd programs.

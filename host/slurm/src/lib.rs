@@ -1,0 +1,1 @@
+//! Slurm's dialect: options, output formats and configuration files.

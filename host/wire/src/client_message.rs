@@ -1,0 +1,84 @@
+//! What a client asks, and what it is told.
+
+use bytes::Bytes;
+use muster_model::*;
+use serde::{Deserialize, Serialize};
+
+/// Each request has one reply, or any number of `Jobs` pages and then `Done`. Any may be `Refused`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Gives `Submitted`, with an answer for each in order.
+    Submit(Vec<SubmitRequest>),
+    /// Gives pages, in rising order of id. Refused if it names jobs and none of them is known.
+    /// Recently finished jobs are included unless the states leave them out.
+    Jobs(JobFilter),
+    /// Gives pages, in no order.
+    History(HistoryFilter),
+    /// Gives `Cluster`.
+    Cluster { nodes: bool },
+    /// Gives `Acted`.
+    Act { jobs: JobFilter, action: JobAction },
+    /// Gives `Ended` once the job, or every task of the array, has finished.
+    Wait(JobId),
+    /// Gives `Script`.
+    Script(JobRef),
+    /// Gives `Usage`, so far, of a running job.
+    Usage(JobRef),
+    /// Gives `Done`.
+    UpdateNodes(NodeUpdate),
+    /// Gives `Done`.
+    UpdatePartition(PartitionUpdate),
+    /// Reads `muster.toml` again. Gives `Done`.
+    Reconfigure,
+    /// Gives `Diagnostics`.
+    Diagnostics { reset: bool },
+    /// Gives `Plugins`: every plugin for `List`, and otherwise those that became active.
+    Plugin(PluginRequest),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubmitRequest {
+    /// Random, and the same on every retry, so that a retry cannot submit twice.
+    pub key: u128,
+    pub job: Submission,
+    /// The other parts of a heterogeneous job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_parts: Vec<JobRequest>,
+    /// Check the job and forecast its start, but submit nothing.
+    #[serde(default)]
+    pub test_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PluginRequest {
+    List,
+    /// A built-in plugin, or one that was loaded before.
+    LoadNamed(String),
+    LoadComponent(Bytes),
+    /// By name or by kind.
+    Rollback(String),
+    Unload(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Refused(Refusal),
+    Submitted(Vec<Result<Submitted, Refusal>>),
+    Jobs(JobPage),
+    Cluster(Box<ClusterView>),
+    Acted(Acted),
+    /// The worst exit among the tasks. A job that ended without running counts as `Code(1)`.
+    Ended(Exit),
+    Script(Bytes),
+    Usage(Usage),
+    Diagnostics(Diagnostics),
+    Plugins(Vec<PluginView>),
+}
+
+impl Reply {
+    /// Whether more replies to the same request follow.
+    pub fn has_more(&self) -> bool {
+        matches!(self, Self::Jobs(_))
+    }
+}

@@ -1,0 +1,53 @@
+//! What a node and the controller say to each other.
+//!
+//! The node opens one long-lived stream with [`Opening::Session`]. The controller answers with
+//! `Setup`, and the node, once it has those plugins, with `Register`. Orders come only after that.
+
+use crate::Request;
+use bytes::Bytes;
+use muster_model::config::NodeGroup;
+use muster_model::*;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// The first message on each stream that a node opens.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Opening {
+    /// [`ToNode`] and [`FromNode`] follow.
+    Session,
+    /// A local user's request, answered with [`crate::Reply`] messages.
+    Forward { caller: User, request: Request },
+    /// Answered with the component, as `Option<Bytes>`.
+    FetchPlugin(Digest),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToNode {
+    /// Sent again whenever it changes. Later launches use it.
+    Setup(Box<NodeSetup>),
+    /// Runs that share a spec. One that the node already knows is ignored.
+    Launch { spec: Arc<JobSpec>, script: Bytes, environment: Bytes, runs: Vec<Launch> },
+    Orders(Vec<(RunId, RunOrder)>),
+    /// Answered with `Sampled`.
+    Sample { token: u64, run: RunId },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeSetup {
+    pub cluster: String,
+    pub declared: NodeGroup,
+    pub kill_wait_seconds: u32,
+    /// The gres plugins, and the hooks in the order of their chain.
+    pub plugins: Vec<PluginSetup>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromNode {
+    Register(Box<Registration>),
+    Reports(Vec<(RunId, RunReport)>),
+    /// After a later `Setup`, and from time to time.
+    Status { hardware: Hardware, system: System },
+    /// A hook found the node at fault. If that was in an epilog, this comes before the run's `Ended`.
+    Drain { reason: String, by: String, run: Option<RunId> },
+    Sampled { token: u64, usage: Option<Usage> },
+}

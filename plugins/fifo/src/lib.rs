@@ -1,0 +1,1 @@
+//! Starts jobs strictly in priority order.

@@ -1,0 +1,1 @@
+//! Write Muster plugins in Rust.
