@@ -36,6 +36,18 @@ pub enum Request {
     Plugin(PluginRequest),
 }
 
+impl Request {
+    /// Whether sending it twice does no more than sending it once.
+    pub fn is_safe_to_repeat(&self) -> bool {
+        match self {
+            Self::Act { action: JobAction::Signal { .. } | JobAction::Requeue { .. }, .. } => false,
+            Self::Act { action: JobAction::Update(update), .. } => update.extend_seconds.is_none(),
+            Self::Plugin(PluginRequest::Rollback(_)) => false,
+            _ => true,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SubmitRequest {
     /// Random, and the same on every retry, so that a retry cannot submit twice.

@@ -1,7 +1,23 @@
 //! Messages, QUIC, certificates and the local socket.
 
+pub mod frame;
+pub mod local;
+pub mod lock;
+pub mod quic;
+
+mod client;
 mod client_message;
+mod credentials;
+mod error;
 mod node_message;
 
+pub use client::{Client, ClientError, SOCKET_VARIABLE};
 pub use client_message::*;
+pub use credentials::{Authority, Credentials, Peer, Scope};
+pub use error::WireError;
+pub use frame::{FrameReader, FrameWriter, Framing};
+pub use local::SOCKET;
 pub use node_message::*;
+
+/// Rises when a change is more than a new field with a default. Every frame carries it.
+pub const PROTOCOL_VERSION: u8 = 1;

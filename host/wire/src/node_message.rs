@@ -26,10 +26,18 @@ pub enum ToNode {
     /// Sent again whenever it changes. Later launches use it.
     Setup(Box<NodeSetup>),
     /// Runs that share a spec. One that the node already knows is ignored.
-    Launch { spec: Arc<JobSpec>, script: Bytes, environment: Bytes, runs: Vec<Launch> },
+    Launch {
+        spec: Arc<JobSpec>,
+        script: Bytes,
+        environment: Bytes,
+        runs: Vec<Launch>,
+    },
     Orders(Vec<(RunId, RunOrder)>),
     /// Answered with `Sampled`.
-    Sample { token: u64, run: RunId },
+    Sample {
+        token: u64,
+        run: RunId,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,8 +54,18 @@ pub enum FromNode {
     Register(Box<Registration>),
     Reports(Vec<(RunId, RunReport)>),
     /// After a later `Setup`, and from time to time.
-    Status { hardware: Hardware, system: System },
+    Status {
+        hardware: Hardware,
+        system: System,
+    },
     /// A hook found the node at fault. If that was in an epilog, this comes before the run's `Ended`.
-    Drain { reason: String, by: String, run: Option<RunId> },
-    Sampled { token: u64, usage: Option<Usage> },
+    Drain {
+        reason: String,
+        by: String,
+        run: Option<RunId>,
+    },
+    Sampled {
+        token: u64,
+        usage: Option<Usage>,
+    },
 }

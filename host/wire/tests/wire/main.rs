@@ -1,0 +1,4 @@
+//! The client and QUIC, on real sockets.
+
+mod client;
+mod quic;
