@@ -30,6 +30,8 @@ pub struct Job {
     pub submit: Timestamp,
     /// When nothing but resources last stood in the job's way. For a deferred job, when that will be.
     pub eligible: Option<Timestamp>,
+    /// From a dependency with a delay.
+    pub not_before: Option<Timestamp>,
     /// For a pending job, the scheduler's estimate.
     pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,

@@ -5,9 +5,12 @@
 pub mod config;
 pub mod constraint;
 pub mod hostlist;
+pub mod plan;
+pub mod record;
 
 mod action;
 mod dependency;
+mod event;
 mod ids;
 mod job;
 mod node;
@@ -15,12 +18,14 @@ mod plugin;
 mod query;
 mod refusal;
 mod request;
+mod roster;
 mod run;
 mod task_set;
 mod time;
 
 pub use action::*;
 pub use dependency::*;
+pub use event::*;
 pub use ids::*;
 pub use job::*;
 pub use node::*;
@@ -28,6 +33,7 @@ pub use plugin::*;
 pub use query::*;
 pub use refusal::*;
 pub use request::*;
+pub use roster::*;
 pub use run::*;
 pub use task_set::*;
 pub use time::*;

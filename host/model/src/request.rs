@@ -1,6 +1,6 @@
 //! What a user asks for. Every field is optional, so that "not given" differs from a default.
 
-use crate::{Dependencies, Digest, SpecId, TaskSet, TimeLimit, Timestamp, User, is_default};
+use crate::{Dependencies, Digest, SpecId, TaskSet, TimeLimit, Timestamp, User};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -120,14 +120,14 @@ impl JobRequest {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NodeCount {
     pub min: u32,
     pub max: u32,
 }
 
 /// In MiB. `PerNode(0)` is all of each node's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Memory {
     PerNode(u64),
     PerCpu(u64),
@@ -135,7 +135,7 @@ pub enum Memory {
 }
 
 /// A generic resource, such as `gpu:a100:2`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GresRequest {
     pub name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -144,14 +144,14 @@ pub struct GresRequest {
     pub per: Per,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Per {
     Node,
     Task,
     Job,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LicenseRequest {
     pub name: String,
     pub count: u64,
@@ -222,8 +222,8 @@ pub struct Origin {
     /// The key of the request, by which a retry is known.
     pub key: u128,
     /// The user's own values of the fields that admission changed.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub replaced: JobRequest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<Box<JobRequest>>,
     /// The fields that admission filled in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub filled: Vec<String>,
@@ -231,8 +231,9 @@ pub struct Origin {
 
 impl Origin {
     pub fn record_admission(&mut self, asked: &JobRequest, admitted: &JobRequest) {
-        self.replaced = asked.minus(admitted);
-        let replaced = self.replaced.differences(&JobRequest::default());
+        let own = asked.minus(admitted);
+        let replaced = own.differences(&JobRequest::default());
+        self.replaced = (!replaced.is_empty()).then(|| Box::new(own));
         let filled = asked.differences(admitted).into_iter().filter(|name| !replaced.contains(name));
         self.filled = filled.map(String::from).collect();
     }
@@ -244,7 +245,7 @@ impl JobSpec {
         let mut request = self.request.clone();
         if let Some(origin) = &self.origin {
             request.clear(&origin.filled);
-            request.overlay(origin.replaced.clone());
+            request.overlay(origin.replaced.as_deref().cloned().unwrap_or_default());
         }
         request
     }

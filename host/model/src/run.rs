@@ -54,6 +54,8 @@ pub enum RunEnd {
     JobFault(String),
     /// The job could not start, through the node's fault: a failed prolog, say.
     NodeFault(String),
+    /// The job could not start, since a plugin trapped on it. It is requeued and held.
+    PluginFault(String),
     /// The script started, but its end was not seen: the node rebooted, say.
     Lost,
 }

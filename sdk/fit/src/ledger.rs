@@ -49,6 +49,20 @@ impl fmt::Display for Misfit {
 
 impl std::error::Error for Misfit {}
 
+/// What a job uses of one node, by resource.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holding {
+    pub node: u32,
+    pub usage: Vec<u64>,
+}
+
+/// Everything that a running job uses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claim {
+    pub holdings: Vec<Holding>,
+    pub licenses: Vec<Amount>,
+}
+
 #[derive(Clone, Debug, Default)]
 struct Account {
     node: Node,
@@ -121,51 +135,58 @@ impl Ledger {
         open.iter().map(offer).filter(|offer| offer.units > 0).collect()
     }
 
-    /// Everything that `share` of `shape` takes on its node, by resource.
-    pub fn usage(&self, shape: &Shape, share: Share) -> Vec<u64> {
-        let node = self.node(share.node);
-        (0..node.total.len()).map(|resource| shape.usage(node, resource, share.units)).collect()
+    /// Like [`Self::offers`], but as if no job were running. `down` counts in nodes that are not up.
+    pub fn idle_offers(&self, shape: &Shape, down: bool) -> Vec<Share> {
+        let offer = |index| {
+            let node = self.node(index);
+            Share { node: index, units: if down || node.up { shape.capacity(node, &node.total) } else { 0 } }
+        };
+        shape.eligible.iter().map(offer).filter(|offer| offer.units > 0).collect()
     }
 
-    pub fn take(&mut self, node: u32, usage: &[u64]) {
-        self.adjust(node, usage, u64::saturating_add);
+    /// What `shape` would use if it started on `shares`.
+    pub fn claim(&self, shape: &Shape, shares: &[Share]) -> Claim {
+        let holding = |&Share { node: index, units }: &Share| {
+            let node = self.node(index);
+            let usage = (0..node.total.len()).map(|resource| shape.usage(node, resource, units));
+            Holding { node: index, usage: usage.collect() }
+        };
+        Claim { holdings: shares.iter().map(holding).collect(), licenses: shape.licenses.clone() }
     }
 
-    pub fn release(&mut self, node: u32, usage: &[u64]) {
-        self.adjust(node, usage, u64::saturating_sub);
+    pub fn take(&mut self, claim: &Claim) {
+        self.adjust(claim, u64::saturating_add);
     }
 
-    pub fn take_licenses(&mut self, amounts: &[Amount]) {
-        self.adjust_licenses(amounts, u64::saturating_add);
-    }
-
-    pub fn release_licenses(&mut self, amounts: &[Amount]) {
-        self.adjust_licenses(amounts, u64::saturating_sub);
+    pub fn release(&mut self, claim: &Claim) {
+        self.adjust(claim, u64::saturating_sub);
     }
 
     /// Whether `shape` may start on `shares` now.
     pub fn check(&self, shape: &Shape, shares: &[Share]) -> Result<(), Misfit> {
-        shape.check(shares)?;
         for &Share { node, units } in shares {
-            if !self.accounts.get(node as usize).is_some_and(|account| account.node.up) {
+            let up = self.accounts.get(node as usize).is_some_and(|account| account.node.up);
+            if !up || !shape.eligible.contains(node) {
                 return Err(Misfit::NotEligible(node));
             }
-            if shape.shortage(self.node(node), self.free(node), units).is_some() {
+            if units > shape.max_units_per_node
+                || shape.shortage(self.node(node), self.free(node), units).is_some()
+            {
                 return Err(Misfit::Overbooked(node));
             }
         }
+        shape.spread.check(shares)?;
         if self.has_licenses(&shape.licenses) { Ok(()) } else { Err(Misfit::Licenses) }
     }
 
-    fn adjust(&mut self, node: u32, usage: &[u64], by: fn(u64, u64) -> u64) {
-        let used = &mut self.accounts[node as usize].used;
-        used.resize(used.len().max(usage.len()), 0);
-        used.iter_mut().zip(usage).for_each(|(used, &count)| *used = by(*used, count));
-        self.settle(node);
-    }
-
-    fn adjust_licenses(&mut self, amounts: &[Amount], by: fn(u64, u64) -> u64) {
-        for amount in amounts {
+    fn adjust(&mut self, claim: &Claim, by: fn(u64, u64) -> u64) {
+        for Holding { node, usage } in &claim.holdings {
+            let used = &mut self.accounts[*node as usize].used;
+            used.resize(used.len().max(usage.len()), 0);
+            used.iter_mut().zip(usage).for_each(|(used, &count)| *used = by(*used, count));
+            self.settle(*node);
+        }
+        for amount in &claim.licenses {
             if let Some((_, used)) = self.licenses.get_mut(amount.resource as usize) {
                 *used = by(*used, amount.count);
             }
@@ -177,32 +198,5 @@ impl Ledger {
         free.clone_from(&node.total);
         free.iter_mut().zip(&*used).for_each(|(free, &used)| *free = free.saturating_sub(used));
         self.open.set(index, node.up && free.get(CPUS).is_some_and(|&cpus| cpus > 0));
-    }
-}
-
-impl Shape {
-    /// Whether `shares` is what the shape asks for, whatever is free.
-    pub fn check(&self, shares: &[Share]) -> Result<(), Misfit> {
-        if !(self.min_nodes as usize..=self.max_nodes as usize).contains(&shares.len()) {
-            return Err(Misfit::NodeCount);
-        }
-        let mut seen = NodeSet::default();
-        for &Share { node, units } in shares {
-            if !self.eligible.contains(node) {
-                return Err(Misfit::NotEligible(node));
-            }
-            if seen.contains(node) {
-                return Err(Misfit::Repeated(node));
-            }
-            if !(1..=self.max_units_per_node).contains(&units) {
-                return Err(Misfit::UnitCount);
-            }
-            seen.insert(node);
-        }
-        if shares.iter().map(|share| u64::from(share.units)).sum::<u64>() != u64::from(self.units) {
-            return Err(Misfit::UnitCount);
-        }
-        let complete = self.required.is_subset(&seen) && self.meets_quotas(shares);
-        if complete { Ok(()) } else { Err(Misfit::RequiredNodes) }
     }
 }

@@ -5,7 +5,9 @@
 mod ledger;
 mod node_set;
 mod shape;
+mod spread;
 
-pub use ledger::{Ledger, Misfit, Node};
+pub use ledger::{Claim, Holding, Ledger, Misfit, Node};
 pub use node_set::NodeSet;
-pub use shape::{Amount, CPUS, Demand, MEMORY, Quota, Shape, Share};
+pub use shape::{Amount, CPUS, Class, Demand, MEMORY, Shape};
+pub use spread::{Quota, Share, Spread};

@@ -1,6 +1,6 @@
-//! What a job asks for, in counts. Jobs with the same request share one shape.
+//! What a job asks for, in counts.
 
-use crate::{Node, NodeSet};
+use crate::{Node, NodeSet, Spread};
 
 /// The index of CPUs among a node's resources.
 pub const CPUS: usize = 0;
@@ -14,43 +14,25 @@ pub struct Amount {
     pub count: u64,
 }
 
-/// On a node that holds `n` units, the job uses `per_node + n * per_unit` of this resource.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// On a node that holds `n` units, the job uses `per_node + n * per_unit` of this resource, or
+/// `at_least` if that is more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Demand {
     pub resource: u32,
     pub per_node: u64,
     pub per_unit: u64,
+    pub at_least: u64,
 }
 
-/// At least `count` of the job's nodes must be among `nodes`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Quota {
-    pub nodes: NodeSet,
-    pub count: u32,
-}
-
-/// One node of a placement, and how many of the job's units go there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Share {
-    pub node: u32,
-    pub units: u32,
-}
-
-/// A request to spread `units` over some nodes. A unit is a task, or a GPU for `--gpus`.
+/// A request for nodes of one partition, and for resources on each.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub partition: u32,
     /// In seconds. `u32::MAX` is no limit.
     pub time_limit: u32,
     pub eligible: NodeSet,
-    pub required: NodeSet,
-    pub quotas: Vec<Quota>,
-    pub min_nodes: u32,
-    pub max_nodes: u32,
-    pub units: u32,
+    pub spread: Spread,
     pub max_units_per_node: u32,
-    /// The most leaf switches that the job may span. `u32::MAX` is any number.
-    pub max_switches: u32,
     pub demands: Vec<Demand>,
     /// MiB for each CPU that the job is given, on top of any demand for memory.
     pub memory_per_cpu: u64,
@@ -60,13 +42,27 @@ pub struct Shape {
     pub exclusive: bool,
     pub all_memory: bool,
     pub licenses: Vec<Amount>,
-    /// The next part of a heterogeneous job. All parts start together.
-    pub next: Option<u32>,
+}
+
+/// Jobs with the same request. Each needs any one choice, best first. A choice has one shape, or
+/// one for each part of a heterogeneous job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Class {
+    pub choices: Vec<Vec<Shape>>,
 }
 
 impl Shape {
-    fn asked(&self, resource: usize, units: u32) -> u64 {
-        let of = |demand: &Demand| demand.per_unit.saturating_mul(units.into()).saturating_add(demand.per_node);
+    /// When a job that starts at `start` ends at the latest. No limit counts as a year, so that
+    /// older jobs still end first and a wide job can be planned for.
+    pub fn end(&self, start: u64) -> u64 {
+        start + if self.time_limit == u32::MAX { 365 * 86_400 } else { self.time_limit.into() }
+    }
+
+    /// What the demands come to, before any rounding up to cores or whole nodes.
+    pub fn asked(&self, resource: usize, units: u32) -> u64 {
+        let of = |demand: &Demand| {
+            demand.per_unit.saturating_mul(units.into()).saturating_add(demand.per_node).max(demand.at_least)
+        };
         let demands = self.demands.iter().filter(|demand| demand.resource as usize == resource);
         demands.map(of).fold(0, u64::saturating_add)
     }
@@ -105,37 +101,13 @@ impl Shape {
 
     /// The most units that fit on `node`, of which `free` is left.
     pub fn capacity(&self, node: &Node, free: &[u64]) -> u32 {
-        let (mut low, mut high) = (0, self.max_units_per_node.min(self.units));
+        let (mut low, mut high) = (0, self.max_units_per_node.min(self.spread.units));
         // Usage only grows with the units, so bisection finds the edge.
         while low < high {
             let middle = if low == 0 { 1 } else { high - (high - low) / 2 };
             if self.shortage(node, free, middle).is_none() { low = middle } else { high = middle - 1 }
         }
         low
-    }
-
-    /// Whether some choice among these nodes, each with its capacity, could hold the job.
-    /// Exact unless the shape limits its switches or has overlapping quotas.
-    pub fn could_fit(&self, offers: &[Share]) -> bool {
-        let (required, mut others): (Vec<Share>, Vec<Share>) =
-            offers.iter().partition(|offer| self.required.contains(offer.node));
-        let Some(more) = self.max_nodes.min(self.units).checked_sub(self.required.len()) else {
-            return false;
-        };
-        if others.len() > more as usize {
-            others.select_nth_unstable_by_key(more as usize, |offer| std::cmp::Reverse(offer.units));
-            others.truncate(more as usize);
-        }
-        let room: u64 = required.iter().chain(&others).map(|offer| u64::from(offer.units)).sum();
-        required.len() == self.required.len() as usize
-            && required.len() + others.len() >= self.min_nodes as usize
-            && room >= self.units.into()
-            && self.meets_quotas(offers)
-    }
-
-    pub(crate) fn meets_quotas(&self, shares: &[Share]) -> bool {
-        let among = |quota: &Quota| shares.iter().filter(|s| quota.nodes.contains(s.node)).count();
-        self.quotas.iter().all(|quota| among(quota) >= quota.count as usize)
     }
 }
 
@@ -148,8 +120,9 @@ mod tests {
     }
 
     fn tasks_of(cpus: u64) -> Shape {
-        let demands = vec![Demand { resource: 0, per_node: 0, per_unit: cpus }];
-        Shape { units: 100, max_units_per_node: u32::MAX, demands, memory_per_cpu: 100, ..Shape::default() }
+        let demands = vec![Demand { resource: 0, per_node: 0, per_unit: cpus, at_least: 0 }];
+        let spread = Spread { units: 100, ..Spread::default() };
+        Shape { spread, max_units_per_node: u32::MAX, demands, memory_per_cpu: 100, ..Shape::default() }
     }
 
     #[test]

@@ -1,0 +1,67 @@
+//! Everything that lasts: what the core writes, and what it is loaded from.
+
+use crate::{Digest, Exit, Hardware, Job, JobId, JobSpec, JobState, Outage, PartitionUpdate, Roster, SpecId, Timestamp};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// Writes are committed in groups, whole or not at all. `None` removes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    Counters(Counters),
+    /// A job that has not finished.
+    Job(JobId, Option<Arc<Job>>),
+    /// An attempt that has ended.
+    History { uid: u32, job: Arc<Job> },
+    Spec(Box<JobSpec>),
+    /// From this time on, only history names the spec.
+    SpecRetired(SpecId, Timestamp),
+    /// A script or an environment.
+    Blob(Digest, Option<Bytes>),
+    Array(JobId, Option<ArraySummary>),
+    Node(String, Box<NodeRecord>),
+    Partitions(Vec<PartitionUpdate>),
+    Roster(Roster),
+}
+
+/// The last ids that were given out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    pub job: JobId,
+    pub spec: SpecId,
+}
+
+/// What an unfinished array must remember of tasks that have left the queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ArraySummary {
+    pub started: bool,
+    /// Of the tasks that did not complete, the one with the highest exit status.
+    pub worst: Option<(JobState, Exit)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeRecord {
+    /// As last reported.
+    pub hardware: Option<Hardware>,
+    pub outage: Option<Outage>,
+    pub comment: Option<String>,
+    /// These two outrank the configuration until the next `scontrol reconfigure`.
+    pub weight: Option<u32>,
+    pub features: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    pub counters: Counters,
+    /// The unfinished jobs, and the last attempts of those that finished recently.
+    pub jobs: Vec<Job>,
+    /// Those that `jobs` name.
+    pub specs: Vec<JobSpec>,
+    pub blobs: Vec<Digest>,
+    pub arrays: Vec<(JobId, ArraySummary)>,
+    pub nodes: Vec<(String, NodeRecord)>,
+    pub partitions: Vec<PartitionUpdate>,
+    pub roster: Option<Roster>,
+}

@@ -1,0 +1,40 @@
+//! The generated host side of `wit/`.
+//!
+//! One world holds every interface. A plugin's exports are looked up one interface at a time, so
+//! that it may leave out the optional ones.
+#![allow(unsafe_code, reason = "the generated code crosses the component boundary")]
+
+pub const WIT_VERSION: &str = "0.1.0";
+
+wasmtime::component::bindgen!({
+    path: "../../wit",
+    inline: "
+        package muster:host;
+        world host {
+            import muster:plugin/log@0.1.0;
+            import muster:plugin/programs@0.1.0;
+            import muster:plugin/site@0.1.0;
+            import muster:plugin/placement@0.1.0;
+            export muster:plugin/lifecycle@0.1.0;
+            export muster:plugin/admit@0.1.0;
+            export muster:plugin/prioritize@0.1.0;
+            export muster:plugin/choose-nodes@0.1.0;
+            export muster:plugin/schedule@0.1.0;
+            export muster:plugin/devices@0.1.0;
+            export muster:plugin/subscribe@0.1.0;
+            export muster:plugin/around-job@0.1.0;
+            export muster:plugin/job-events@0.1.0;
+        }
+    ",
+    world: "muster:host/host",
+    imports: { default: trappable },
+    with: {
+        "muster:plugin/jobs.job": crate::imports::JobHandle,
+        "muster:plugin/runs.run": crate::HookJob,
+        "muster:plugin/hardware.facts": crate::Facts,
+        "muster:plugin/hardware.gpu": crate::GpuFact,
+    },
+});
+
+pub use exports::muster::plugin as guest;
+pub use muster::plugin as host;

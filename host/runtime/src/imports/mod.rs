@@ -1,0 +1,28 @@
+//! What the host offers to plugins.
+
+mod hardware;
+mod job;
+mod log;
+mod programs;
+mod run;
+mod site;
+mod wasi;
+
+pub use job::JobHandle;
+pub(crate) use wasi::{add_wasi, empty_wasi};
+
+/// Implements the methods of a resource that only read it.
+macro_rules! getters {
+    ($type:ty, $value:ident { $($method:ident -> $answer:ty = $read:expr;)* }) => {
+        $(fn $method(&mut self, handle: Resource<$type>) -> wasmtime::Result<$answer> {
+            let $value = self.table.get(&handle)?;
+            Ok($read)
+        })*
+
+        fn drop(&mut self, handle: Resource<$type>) -> wasmtime::Result<()> {
+            self.table.delete(handle)?;
+            Ok(())
+        }
+    };
+}
+use getters;

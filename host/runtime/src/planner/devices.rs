@@ -1,0 +1,110 @@
+//! Turns the counts of a start into devices, which the gres plugins pick.
+
+use super::Pass;
+use super::mirror::Mirror;
+use crate::{GresPlugin, PluginError};
+use muster_model::GresShare;
+use muster_model::plan::{FIRST_GRES, GresPool, ResourceName, Start, merge};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+enum Miss {
+    /// An earlier start of this pass took that model for a request that named none. The next pass
+    /// will know.
+    Taken,
+    Failed(String, PluginError),
+}
+
+pub fn assign(mirror: &Mirror, plugins: &[Arc<GresPlugin>], pass: &mut Pass) {
+    let mut pools = FxHashMap::default();
+    let plan = &mut pass.plan;
+    plan.starts.retain_mut(|start| {
+        if plan.held.iter().any(|(job, _)| *job == start.job) {
+            return false;
+        }
+        match assign_one(mirror, &mut pools, plugins, start) {
+            Ok(()) => return true,
+            Err(Miss::Taken) => {}
+            Err(Miss::Failed(plugin, error)) => {
+                plan.held.push((start.job, error.to_string()));
+                pass.faults.push((plugin, error.to_string()));
+            }
+        }
+        false
+    });
+}
+
+fn assign_one(
+    mirror: &Mirror,
+    pools: &mut FxHashMap<u32, GresPool>,
+    plugins: &[Arc<GresPlugin>],
+    start: &mut Start,
+) -> Result<(), Miss> {
+    for (shape, part) in start.class.choices[start.choice].iter().zip(&mut start.parts) {
+        for share in &part.shares {
+            let node = mirror.ledger.node(share.node);
+            let counts =
+                (FIRST_GRES..node.total.len()).map(|resource| shape.usage(node, resource, share.units));
+            let mut wanted: Vec<_> =
+                mirror.resources.iter().zip(counts).filter(|(_, count)| *count > 0).collect();
+            // Named models first: the count for the resource as a whole includes them.
+            wanted.sort_by_key(|(resource, _)| resource.model.is_none());
+            let mut given: Vec<GresShare> = Vec::new();
+            for (resource, count) in wanted {
+                let named =
+                    given.iter().filter(|share| share.name == resource.name && resource.model.is_none());
+                let count = count.saturating_sub(named.map(|share| share.count).sum());
+                let pool =
+                    pools.entry(share.node).or_insert_with(|| mirror.pools[share.node as usize].clone());
+                for share in pick(pool, plugins, resource, count)? {
+                    pool.take(&share);
+                    merge(&mut given, &share);
+                }
+            }
+            part.gres.push(given);
+        }
+    }
+    Ok(())
+}
+
+fn pick(
+    pool: &GresPool,
+    plugins: &[Arc<GresPlugin>],
+    resource: &ResourceName,
+    mut count: u64,
+) -> Result<Vec<GresShare>, Miss> {
+    let kinds = || {
+        pool.gres.iter().filter(|gres| {
+            gres.name == resource.name && (resource.model.is_none() || gres.model == resource.model)
+        })
+    };
+    if kinds().map(|gres| pool.free(gres).0).sum::<u64>() < count {
+        return Err(Miss::Taken);
+    }
+    let free: Vec<_> =
+        kinds().flat_map(|gres| pool.free(gres).1.map(move |device| (&gres.model, device))).collect();
+    let mut shares = Vec::new();
+    let share = |model: &Option<String>, count, devices| GresShare {
+        name: resource.name.clone(),
+        model: model.clone(),
+        count,
+        devices,
+    };
+    if count > 0 && !free.is_empty() {
+        // A node still lists devices for a moment after their plugin is unloaded.
+        let plugin = plugins.iter().find(|plugin| plugin.name() == resource.name).ok_or(Miss::Taken)?;
+        let picked = plugin
+            .pick(&free, free.len().min(count as usize))
+            .map_err(|error| Miss::Failed(plugin.name().into(), error))?;
+        for (model, device) in free.iter().filter(|(_, device)| picked.contains(&device.index)) {
+            shares.push(share(model, 1, vec![device.index]));
+            count -= 1;
+        }
+    }
+    for gres in kinds().filter(|gres| gres.devices.is_empty()) {
+        let taken = pool.free(gres).0.min(count);
+        shares.extend((taken > 0).then(|| share(&gres.model, taken, Vec::new())));
+        count -= taken;
+    }
+    Ok(shares)
+}

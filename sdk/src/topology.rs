@@ -1,0 +1,66 @@
+//! Choose which of the nodes on offer a job gets.
+
+use crate::Settings;
+use crate::bindings::Exported;
+use crate::bindings::host::counts as wit;
+use crate::bindings::topology::exports::muster::plugin::choose_nodes;
+
+pub use muster_fit::{Node, NodeSet, Share, Spread};
+
+#[derive(Clone, Debug, Default)]
+pub struct Switch {
+    pub nodes: NodeSet,
+    /// The positions of the switches beneath it.
+    pub switches: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    pub node: u32,
+    /// The most units that fit.
+    pub units: u32,
+    pub idle_cpus: u32,
+}
+
+pub trait Topology {
+    fn configure(&mut self, settings: &Settings) -> Result<(), String> {
+        settings.expect_none()
+    }
+
+    fn set_node(&mut self, _index: u32, _node: Node) {}
+
+    fn set_switches(&mut self, _switches: Vec<Switch>) {}
+
+    /// Schedulers also ask what-if questions, so an answer must leave no trace.
+    fn place(&self, spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>>;
+}
+
+impl<E: Exported<dyn Topology>> choose_nodes::Guest for E {
+    fn set_nodes(nodes: Vec<wit::Node>) {
+        E::with(|plugin| nodes.into_iter().for_each(|node| plugin.set_node(node.index, node.into())));
+    }
+
+    fn set_switches(switches: Vec<choose_nodes::Switch>) {
+        let switch = |switch: choose_nodes::Switch| Switch {
+            nodes: NodeSet::from_words(switch.nodes),
+            switches: switch.switches,
+        };
+        E::with(|plugin| plugin.set_switches(switches.into_iter().map(switch).collect()));
+    }
+
+    fn place(spread: wit::Spread, offers: wit::Offers) -> Option<Vec<wit::Share>> {
+        let nodes = NodeSet::from_words(offers.nodes);
+        let rows = nodes.iter().zip(offers.units).zip(offers.idle_cpus);
+        let offers: Vec<_> =
+            rows.map(|((node, units), idle_cpus)| Offer { node, units, idle_cpus }).collect();
+        let shares = E::with(|plugin| plugin.place(&spread.into(), &offers))?;
+        Some(shares.into_iter().map(Into::into).collect())
+    }
+}
+
+#[macro_export]
+macro_rules! export_topology {
+    ($plugin:expr) => {
+        $crate::export_world!(topology, Topology, $plugin);
+    };
+}
