@@ -12,6 +12,8 @@ use std::sync::Arc;
 
 /// The first message on each stream that a node opens.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// One is made for each stream, and never stored.
+#[allow(clippy::large_enum_variant)]
 pub enum Opening {
     /// [`ToNode`] and [`FromNode`] follow.
     Session,

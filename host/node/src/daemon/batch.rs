@@ -1,0 +1,60 @@
+//! A batch job, put in the terms that the keeper takes.
+
+use crate::keeper::environment::{entries, name_of, push};
+use crate::keeper::protocol::{Program, Start};
+use bytes::Bytes;
+use muster_model::{Digest, JobSpec, Launch};
+use muster_slurm::{job_env, job_files};
+use muster_wire::SOCKET_VARIABLE;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+const DEFAULT_UMASK: u32 = 0o022;
+
+/// What is the same for every job on the node.
+#[derive(Clone, Default)]
+pub struct Site {
+    pub cluster: String,
+    pub node: String,
+    pub socket: PathBuf,
+    pub kill_wait_seconds: u32,
+}
+
+pub fn program(spec: &JobSpec, script: Bytes, submitted: &[u8]) -> Program {
+    let request = &spec.request;
+    let mut environment = Vec::with_capacity(submitted.len());
+    for entry in entries(submitted).filter(|entry| !job_env::is_inherited(name_of(entry))) {
+        environment.extend_from_slice(entry.to_bytes_with_nul());
+    }
+    Program {
+        owner: spec.owner.clone(),
+        digest: spec.origin.as_ref().map_or_else(|| Digest::of(&script), |origin| origin.script),
+        script,
+        arguments: request.arguments.clone().unwrap_or_default(),
+        environment: environment.into(),
+        login_environment: request.login_environment.unwrap_or(false),
+        work_dir: request.work_dir.clone().unwrap_or_default(),
+        umask: request.umask.unwrap_or(DEFAULT_UMASK),
+    }
+}
+
+/// `from_plugins` go on top of the job's other variables.
+pub fn start(
+    site: &Site,
+    launch: &Launch,
+    spec: &JobSpec,
+    from_plugins: &[(String, Option<String>)],
+    note: Bytes,
+) -> Start {
+    let mut variables = Vec::with_capacity(2048);
+    for (name, value) in job_env::variables(&site.cluster, &site.node, launch, spec) {
+        push(&mut variables, &name, Some(value.as_bytes()));
+    }
+    push(&mut variables, SOCKET_VARIABLE, Some(site.socket.as_os_str().as_bytes()));
+    for (name, value) in from_plugins {
+        push(&mut variables, name, value.as_deref().map(str::as_bytes));
+    }
+    let job_files::JobFiles { stdin, stdout, stderr } = job_files::paths(&launch.job, spec, &site.node);
+    let append = spec.request.append_output.unwrap_or(launch.job.attempt > 0);
+    Start { run: launch.job.run(), note, variables: variables.into(), stdin, stdout, stderr, append }
+}

@@ -1,0 +1,78 @@
+//! The node's own socket: requests go on to the controller, with the caller that the kernel names.
+
+use super::session::open;
+use muster_model::{RefusalCode, User};
+use muster_wire::local::Callers;
+use muster_wire::{FrameReader, FrameWriter, Opening, Reply, Request, WireError};
+use quinn::Connection;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::unix::WriteHalf;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::watch;
+
+type Online = watch::Receiver<Option<Connection>>;
+
+pub async fn serve(listener: UnixListener, online: Online) {
+    let callers = Arc::new(Callers::default());
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(serve_client(stream, callers.clone(), online.clone()))),
+            // Out of files, most likely, which passes as clients leave.
+            Err(error) => {
+                tracing::warn!("cannot accept a client: {error}");
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+}
+
+async fn serve_client(
+    mut stream: UnixStream,
+    callers: Arc<Callers>,
+    online: Online,
+) -> Result<(), WireError> {
+    let caller = callers.identify(&stream).await?;
+    let (read, write) = stream.split();
+    let (mut requests, mut replies) = (FrameReader::new(read), FrameWriter::new(write));
+    loop {
+        let request = match requests.read::<Request>().await {
+            Ok(Some(request)) => request,
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                return replies.send(&Reply::Refused(RefusalCode::Invalid.because(error.to_string()))).await;
+            }
+        };
+        let connection = online.borrow().clone();
+        tokio::select! {
+            relayed = relay(connection, caller.clone(), request, &mut replies) => relayed?,
+            // A client says nothing while it waits, so it has gone, and its request goes with it.
+            _ = requests.read::<Request>() => return Ok(()),
+        }
+    }
+}
+
+/// An error hangs up on the client, which then knows that the request may have taken effect.
+async fn relay(
+    connection: Option<Connection>,
+    caller: User,
+    request: Request,
+    client: &mut FrameWriter<WriteHalf<'_>>,
+) -> Result<(), WireError> {
+    let away = || Reply::Refused(RefusalCode::Unavailable.because("this node cannot reach the controller"));
+    let safe_to_repeat = request.is_safe_to_repeat();
+    let Some(connection) = connection else { return client.send(&away()).await };
+    let Ok((_sending, mut replies)) = open(&connection, &Opening::Forward { caller, request }).await else {
+        return client.send(&away()).await;
+    };
+    let mut reply = match replies.read::<Reply>().await {
+        Ok(Some(reply)) => reply,
+        Ok(None) | Err(WireError::Io(_) | WireError::Truncated) if safe_to_repeat => away(),
+        other => other?.ok_or(WireError::Truncated)?,
+    };
+    while reply.has_more() {
+        client.send(&reply).await?;
+        reply = replies.read().await?.ok_or(WireError::Truncated)?;
+    }
+    client.send(&reply).await
+}

@@ -1,0 +1,186 @@
+//! The life of a run on this node, with no I/O: inputs come as calls, and outputs go to an [`Outbox`].
+//!
+//! Each [`Run`] is left with the keeper as a note whenever it changes, and that is all that a new
+//! daemon needs. A hook that was under way is made again; a script is never started again.
+
+mod outbox;
+mod run;
+#[cfg(test)]
+mod tests;
+
+pub use run::Provision;
+
+use super::batch::{self, Site};
+use super::hooks::Outcome;
+use crate::keeper::protocol::{FRAMING, Kept, Reach, Standing, ToKeeper};
+use bytes::Bytes;
+use muster_model::{JobSpec, Launch, NodeShare, RunEnd, RunId, RunOrder, RunReport, SignalTarget, Timestamp};
+use muster_runtime::Hook;
+use muster_wire::NodeSetup;
+use outbox::Outbox;
+use run::{Run, Stage};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub struct Runs {
+    site: Site,
+    runs: BTreeMap<RunId, Run>,
+    outbox: Outbox,
+}
+
+impl Runs {
+    pub fn recover(site: Site, kept: Vec<Kept>) -> Self {
+        let mut this = Self { site, runs: BTreeMap::new(), outbox: Outbox::default() };
+        for Kept { run: id, note, standing } in kept {
+            let mut run = match FRAMING.decode::<Run>(&note) {
+                Ok(Some((run, _))) => run,
+                _ => Run::bare(id, if standing == Standing::Noted { Stage::Ready } else { Stage::Started }),
+            };
+            match (&run.stage, standing) {
+                (Stage::Ended(..), _) => {}
+                (Stage::Epilog(_), _) => this.outbox.call(&this.site, &run, Hook::Epilog),
+                (_, Standing::Ended(end)) => this.outbox.finish(&this.site, &mut run, end),
+                (_, Standing::Running) => run.stage = Stage::Started,
+                (Stage::Prolog { .. }, Standing::Noted) => this.outbox.call(&this.site, &run, Hook::Prolog),
+                (_, Standing::Noted) => {}
+            }
+            this.runs.insert(id, run);
+        }
+        this
+    }
+
+    pub fn take_outbox(&mut self) -> Outbox {
+        std::mem::take(&mut self.outbox)
+    }
+
+    pub fn on_setup(&mut self, setup: &NodeSetup) {
+        self.site.cluster.clone_from(&setup.cluster);
+        self.site.kill_wait_seconds = setup.kill_wait_seconds;
+    }
+
+    /// Every run, with its last report. An end that has to follow a drain is held back, and sent after it.
+    pub fn on_register(&mut self) -> Vec<(RunId, Option<RunReport>)> {
+        self.outbox.controller.clear();
+        let mut listed = Vec::new();
+        for (&id, run) in &self.runs {
+            listed.push(match &run.stage {
+                Stage::Ready => (id, Some(RunReport::Ready)),
+                Stage::Ended(end, None) => (id, Some(RunReport::Ended(end.clone()))),
+                Stage::Ended(end, fault) => {
+                    self.outbox.report_end(id, end, fault);
+                    (id, None)
+                }
+                _ => (id, None),
+            });
+        }
+        listed
+    }
+
+    pub fn on_launch(
+        &mut self,
+        spec: &Arc<JobSpec>,
+        script: Bytes,
+        environment: Bytes,
+        launches: Vec<Launch>,
+        provide: impl Fn(&NodeShare) -> Result<Provision, RunEnd>,
+    ) {
+        let program = Arc::new(batch::program(spec, script, &environment));
+        for launch in launches {
+            let id = launch.job.run();
+            if self.runs.contains_key(&id) {
+                continue;
+            }
+            let mut shares = launch.job.allocation.iter().flat_map(|allocation| &allocation.nodes);
+            let provision =
+                provide(shares.find(|share| share.node == self.site.node).unwrap_or(&NodeShare::default()));
+            let program = launch.batch.then(|| program.clone());
+            let mut run =
+                Run { launch, spec: spec.clone(), provision: Provision::default(), stage: Stage::Ready };
+            match provision.map(|provision| run.provision = provision) {
+                Err(fault) => self.outbox.finish(&self.site, &mut run, fault),
+                Ok(()) if run.provision.hooks.iter().any(|hooks| hooks.prolog) => {
+                    self.outbox.enter(&mut run, Stage::Prolog { program, stopped: false, suspended: false });
+                    self.outbox.call(&self.site, &run, Hook::Prolog);
+                }
+                Ok(()) => self.outbox.begin(&self.site, &mut run, program, Vec::new()),
+            }
+            self.runs.insert(id, run);
+        }
+    }
+
+    pub fn on_order(&mut self, id: RunId, order: RunOrder, now: Timestamp) {
+        let (site, outbox) = (&self.site, &mut self.outbox);
+        let Some(run) = self.runs.get_mut(&id) else {
+            if let RunOrder::Stop(_) = order {
+                outbox.report(id, RunReport::Ended(RunEnd::Released));
+            }
+            return;
+        };
+        match (&mut run.stage, order) {
+            (Stage::Started, RunOrder::Stop(cause)) => outbox.stop(site, run, cause, now),
+            (Stage::Started, RunOrder::Signal { signal, target }) => match target {
+                SignalTarget::Steps => {}
+                SignalTarget::Batch => outbox.signal(id, signal, Reach::Script),
+                SignalTarget::All => outbox.signal(id, signal, Reach::Everything),
+            },
+            (Stage::Started, RunOrder::Suspend) => outbox.signal(id, libc::SIGSTOP, Reach::Everything),
+            (Stage::Started, RunOrder::Resume) => outbox.signal(id, libc::SIGCONT, Reach::Everything),
+
+            (Stage::Prolog { stopped, .. }, RunOrder::Stop(_)) => {
+                *stopped = true;
+                outbox.note(run);
+            }
+            (Stage::Prolog { suspended, .. }, order @ (RunOrder::Suspend | RunOrder::Resume)) => {
+                *suspended = order == RunOrder::Suspend;
+                outbox.note(run);
+            }
+            (Stage::Suspended(program, given), RunOrder::Resume) => {
+                let (program, given) = (program.clone(), std::mem::take(given));
+                outbox.begin(site, run, Some(program), given);
+            }
+            (Stage::Ready | Stage::Suspended(..), RunOrder::Stop(_)) => {
+                outbox.finish(site, run, RunEnd::Released)
+            }
+
+            (Stage::Ended(..), RunOrder::Forget) => {
+                self.runs.remove(&id);
+                outbox.forget(id);
+            }
+            // Its end has been reported, or will be, and there is no process to act on.
+            _ => {}
+        }
+    }
+
+    pub fn on_sample(&mut self, token: u64, run: RunId) {
+        self.outbox.keeper.push(ToKeeper::Sample { token, run });
+    }
+
+    /// The keeper says that no process of the run is left.
+    pub fn on_ended(&mut self, id: RunId, end: RunEnd) {
+        if let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.stage, Stage::Started)) {
+            self.outbox.finish(&self.site, run, end);
+        }
+    }
+
+    pub fn on_hooks(&mut self, outcome: Outcome) {
+        let (Outcome::Prolog(id, _) | Outcome::Epilog(id, _)) = outcome;
+        let (site, outbox) = (&self.site, &mut self.outbox);
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        match (&run.stage, outcome) {
+            (Stage::Prolog { .. }, Outcome::Prolog(_, Err(fault))) => outbox.finish(site, run, fault),
+            (Stage::Prolog { stopped: true, .. }, _) => outbox.finish(site, run, RunEnd::Released),
+            (Stage::Prolog { program, suspended, .. }, Outcome::Prolog(_, Ok(given))) => {
+                match program.clone() {
+                    Some(program) if *suspended => outbox.enter(run, Stage::Suspended(program, given)),
+                    program => outbox.begin(site, run, program, given),
+                }
+            }
+            (Stage::Epilog(end), Outcome::Epilog(_, fault)) => {
+                outbox.report_end(id, end, &fault);
+                let ended = Stage::Ended(end.clone(), fault);
+                outbox.enter(run, ended);
+            }
+            _ => {}
+        }
+    }
+}

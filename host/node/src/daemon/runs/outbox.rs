@@ -1,0 +1,114 @@
+//! The steps that a run takes, and the messages and calls that each gives rise to.
+
+use super::run::{Run, Stage};
+use crate::daemon::batch::{self, Site};
+use crate::daemon::hooks::{Call, Fault};
+use crate::keeper::protocol::{Program, Reach, ToKeeper};
+use muster_model::{RunEnd, RunId, RunReport, StopCause, Timestamp};
+use muster_runtime::{Hook, HookJob};
+use muster_slurm::job_files;
+use muster_wire::FromNode;
+use std::sync::Arc;
+
+/// Keeps a message to the keeper far below the limit on frames, however wide the jobs.
+const MAX_STARTS_IN_MESSAGE: usize = 32;
+
+#[derive(Default)]
+pub struct Outbox {
+    pub keeper: Vec<ToKeeper>,
+    pub controller: Vec<FromNode>,
+    pub hooks: Vec<Call>,
+}
+
+impl Outbox {
+    /// The prolog is done, and gave these variables.
+    pub(super) fn begin(
+        &mut self,
+        site: &Site,
+        run: &mut Run,
+        program: Option<Arc<Program>>,
+        given: Vec<(String, String)>,
+    ) {
+        let Some(program) = program else {
+            self.enter(run, Stage::Ready);
+            return self.report(run.id(), RunReport::Ready);
+        };
+        run.stage = Stage::Started;
+        let given = given.into_iter().map(|(name, value)| (name, Some(value)));
+        let variables: Vec<_> = run.provision.variables.iter().cloned().chain(given).collect();
+        let start = batch::start(site, &run.launch, &run.spec, &variables, run.to_note());
+        match self.keeper.last_mut() {
+            Some(ToKeeper::Start { program: last, runs })
+                if Arc::ptr_eq(last, &program) && runs.len() < MAX_STARTS_IN_MESSAGE =>
+            {
+                runs.push(start);
+            }
+            _ => self.keeper.push(ToKeeper::Start { program, runs: vec![start] }),
+        }
+    }
+
+    /// No process is left, or there never was one.
+    pub(super) fn finish(&mut self, site: &Site, run: &mut Run, end: RunEnd) {
+        if run.provision.hooks.iter().any(|hooks| hooks.epilog) {
+            self.enter(run, Stage::Epilog(end));
+            return self.call(site, run, Hook::Epilog);
+        }
+        self.report_end(run.id(), &end, &None);
+        match run.stage {
+            // The keeper has this end already.
+            Stage::Started => run.stage = Stage::Ended(end, None),
+            _ => self.enter(run, Stage::Ended(end, None)),
+        }
+    }
+
+    pub(super) fn enter(&mut self, run: &mut Run, stage: Stage) {
+        run.stage = stage;
+        self.note(run);
+    }
+
+    pub(super) fn note(&mut self, run: &Run) {
+        self.keeper.push(ToKeeper::Note { run: run.id(), note: run.to_note() });
+    }
+
+    pub(super) fn call(&mut self, site: &Site, run: &Run, hook: Hook) {
+        let set =
+            run.provision.variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        let job = HookJob {
+            cluster: site.cluster.clone(),
+            node: site.node.clone(),
+            job: run.launch.job.clone(),
+            spec: run.spec.clone(),
+            environment: set.collect(),
+            exit: if let Stage::Epilog(RunEnd::Exited { exit, .. }) = run.stage { Some(exit) } else { None },
+        };
+        self.hooks.push(Call { hook, chain: run.provision.hooks.clone(), job });
+    }
+
+    pub(super) fn stop(&mut self, site: &Site, run: &Run, cause: StopCause, now: Timestamp) {
+        let notice = job_files::stop_notice(&run.launch.job, &site.node, cause, now);
+        self.keeper.push(ToKeeper::Stop { run: run.id(), notice, kill_wait_seconds: site.kill_wait_seconds });
+    }
+
+    pub(super) fn signal(&mut self, run: RunId, signal: i32, reach: Reach) {
+        self.keeper.push(ToKeeper::Signal { run, signal, reach });
+    }
+
+    pub(super) fn forget(&mut self, id: RunId) {
+        match self.keeper.last_mut() {
+            Some(ToKeeper::Forget(runs)) => runs.push(id),
+            _ => self.keeper.push(ToKeeper::Forget(vec![id])),
+        }
+    }
+
+    pub(super) fn report_end(&mut self, id: RunId, end: &RunEnd, fault: &Option<Fault>) {
+        self.controller.extend(fault.clone().map(|fault| fault.drain(Some(id))));
+        self.report(id, RunReport::Ended(end.clone()));
+    }
+
+    pub(super) fn report(&mut self, id: RunId, report: RunReport) {
+        match self.controller.last_mut() {
+            Some(FromNode::Reports(reports)) => reports.push((id, report)),
+            _ => self.controller.push(FromNode::Reports(vec![(id, report)])),
+        }
+    }
+}

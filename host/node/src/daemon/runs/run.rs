@@ -1,0 +1,64 @@
+//! What the daemon knows of one run, which is also the note that it leaves with the keeper.
+
+use crate::daemon::hooks::{Fault, Hooks};
+use crate::keeper::protocol::{FRAMING, Program};
+use bytes::Bytes;
+use muster_model::{JobSpec, Launch, RunEnd, RunId};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// What the plugins give a run.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Provision {
+    /// None unsets.
+    pub variables: Vec<(String, Option<String>)>,
+    pub hooks: Vec<Hooks>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    pub launch: Launch,
+    pub spec: Arc<JobSpec>,
+    pub provision: Provision,
+    pub stage: Stage,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Stage {
+    /// There is a program only on the node that runs the script.
+    Prolog {
+        program: Option<Arc<Program>>,
+        stopped: bool,
+        suspended: bool,
+    },
+    /// The job was suspended during its prolog, so the script waits, with what the prolog gave.
+    Suspended(Arc<Program>, Vec<(String, String)>),
+    /// The script runs on another node.
+    Ready,
+    /// The keeper has the script, and will tell of its end.
+    Started,
+    Epilog(RunEnd),
+    Ended(RunEnd, Option<Fault>),
+}
+
+impl Run {
+    /// Stands in for a run whose note cannot be read, so that its end can still be reported.
+    pub fn bare(id: RunId, stage: Stage) -> Self {
+        tracing::error!("the note on job {} cannot be read, so it will have no epilog", id.job);
+        let job = muster_model::Job { id: id.job, attempt: id.attempt, ..Default::default() };
+        let launch = Launch { job, batch: false, other_parts: Vec::new() };
+        Self { launch, spec: Arc::default(), provision: Provision::default(), stage }
+    }
+
+    pub fn id(&self) -> RunId {
+        self.launch.job.run()
+    }
+
+    pub fn to_note(&self) -> Bytes {
+        let mut note = Vec::with_capacity(1024);
+        if let Err(error) = FRAMING.encode(&mut note, self) {
+            tracing::error!("cannot write the note on job {}: {error}", self.launch.job.id);
+        }
+        note.into()
+    }
+}

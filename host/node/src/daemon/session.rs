@@ -1,0 +1,111 @@
+//! Staying connected to the controller, and hearing what it says.
+
+use super::plugins::Plugins;
+use muster_runtime::Runtime;
+use muster_wire::{Credentials, FrameReader, FrameWriter, NodeSetup, Opening, ToNode, WireError, quic};
+use quinn::{Connection, RecvStream, SendStream};
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+/// QUIC waits ever longer between tries, so a fresh start finds a controller that has come back sooner.
+const DIAL_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+pub enum Event {
+    /// The plugins of a `Setup` are running. The first of a session brings the way to answer.
+    Prepared {
+        setup: Box<NodeSetup>,
+        plugins: Arc<Plugins>,
+        opened: Option<FrameWriter<SendStream>>,
+    },
+    Message(ToNode),
+    Closed,
+}
+
+pub struct Dialer {
+    pub address: String,
+    pub credentials: Credentials,
+    pub plugins: Runtime,
+    /// The connection, while there is one.
+    pub online: watch::Sender<Option<Connection>>,
+}
+
+impl Dialer {
+    pub async fn stay_connected(&self, events: mpsc::Sender<Event>) -> Infallible {
+        let (mut plugins, mut pause, mut last_cause) = (Arc::default(), FIRST_PAUSE, String::new());
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.session(&events, &mut plugins).await;
+            // A stream's own error says only that the connection was lost.
+            let closed = self.online.borrow().as_ref().and_then(Connection::close_reason);
+            let cause = closed.map_or_else(|| error.to_string(), |reason| reason.to_string());
+            self.hang_up();
+            let _ = events.send(Event::Closed).await;
+            if cause != last_cause {
+                tracing::warn!("no session with the controller at {}: {cause}", self.address);
+                last_cause = cause;
+            }
+            // Only a controller that turns the node away at once is given a rest.
+            pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+            sleep(pause).await;
+        }
+    }
+
+    pub fn hang_up(&self) {
+        if let Some(connection) = self.online.send_replace(None) {
+            connection.close(0u32.into(), b"the node hung up");
+        }
+    }
+
+    async fn session(
+        &self,
+        events: &mpsc::Sender<Event>,
+        plugins: &mut Arc<Plugins>,
+    ) -> Result<Infallible, WireError> {
+        let connection = self.dial().await?;
+        let (writer, mut reader) = open(&connection, &Opening::Session).await?;
+        self.online.send_replace(Some(connection.clone()));
+        let mut unregistered = Some(writer);
+        loop {
+            let event = match reader.read().await?.ok_or_else(|| io::Error::other("it ended the session"))? {
+                // Nothing more is read meanwhile, since the launches that follow are to use these plugins.
+                ToNode::Setup(setup) => {
+                    *plugins = Arc::new(plugins.follow(&setup, &self.plugins, &connection).await?);
+                    tracing::info!("set up by the controller at {}", connection.remote_address());
+                    Event::Prepared { setup, plugins: plugins.clone(), opened: unregistered.take() }
+                }
+                message => Event::Message(message),
+            };
+            let _ = events.send(event).await;
+        }
+    }
+
+    /// Tries each address that the name has.
+    async fn dial(&self) -> Result<Connection, WireError> {
+        let mut failure = WireError::Io(io::Error::other("the name has no address"));
+        for address in tokio::net::lookup_host(&self.address).await? {
+            failure = match timeout(DIAL_PATIENCE, quic::connect(address, &self.credentials)).await {
+                Ok(Ok(connection)) => return Ok(connection),
+                Ok(Err(error)) => error,
+                Err(_) => io::Error::other("it does not answer").into(),
+            };
+        }
+        Err(failure)
+    }
+}
+
+/// Starts an exchange on a stream of its own. Dropping the two halves calls it off.
+pub async fn open(
+    connection: &Connection,
+    opening: &Opening,
+) -> Result<(FrameWriter<SendStream>, FrameReader<RecvStream>), WireError> {
+    let (write, read) = connection.open_bi().await?;
+    let mut writer = FrameWriter::new(write);
+    writer.send(opening).await?;
+    Ok((writer, FrameReader::new(read)))
+}

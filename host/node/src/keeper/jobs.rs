@@ -1,0 +1,339 @@
+//! The keeper's table of runs, and what it does to their processes.
+
+use super::account::{self, Accounts};
+use super::journal::{self, Journal, Leader, Record, Remembered};
+use super::launch::Launch;
+use super::processes::{Orphans, Session};
+use super::protocol::{FromKeeper, Kept, Program, Reach, Standing, Start, ToKeeper};
+use super::scripts::Scripts;
+use super::signals;
+use bytes::Bytes;
+use muster_model::{RunEnd, RunId, Usage};
+use nix::unistd::Pid;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant, SystemTime};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::task::spawn_blocking;
+
+/// How long a stop waits for its notice to be written, in case the mount hangs.
+const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What the pool's threads report. There is at most one for each message from the daemon.
+pub enum Event {
+    NotBegun(RunId, RunEnd),
+    Told { run: RunId, kill_wait: Duration },
+    Sampled { token: u64, usage: Usage },
+}
+
+struct Run {
+    note: Bytes,
+    phase: Phase,
+}
+
+enum Phase {
+    Noted,
+    Running(Running),
+    /// The script is over, and what it left behind is being killed.
+    Clearing(Leader, RunEnd),
+    Ended(RunEnd),
+}
+
+struct Running {
+    launch: Arc<Launch>,
+    /// Signals that came before there was a process to take them.
+    unsent: Vec<(i32, Reach)>,
+    kill_at: Option<Instant>,
+}
+
+pub struct Jobs {
+    runs: FxHashMap<RunId, Run>,
+    /// The runs that wait for a time, or for their processes to come or go.
+    unsettled: FxHashSet<RunId>,
+    journal: Journal,
+    scripts: Scripts,
+    orphans: Orphans,
+    accounts: Arc<Accounts>,
+    events: UnboundedSender<Event>,
+    outbox: Vec<FromKeeper>,
+}
+
+impl Jobs {
+    /// Takes over from the last keeper in `folder`. Runs whose ends it did not see are lost.
+    pub fn recover(folder: &Path, orphans: Orphans, events: UnboundedSender<Event>) -> io::Result<Self> {
+        let inherit = |Remembered { note, leader, end }| {
+            let end = end.unwrap_or(RunEnd::Lost);
+            match leader.filter(|leader: &Leader| session(leader).is_still(leader.uid, leader.began)) {
+                Some(leader) => Run { note, phase: Phase::Clearing(leader, end) },
+                None => Run { note, phase: Phase::Ended(end) },
+            }
+        };
+        let runs: FxHashMap<_, _> =
+            journal::read(folder)?.into_iter().map(|(id, run)| (id, inherit(run))).collect();
+        Ok(Self {
+            unsettled: runs.keys().copied().collect(),
+            journal: Journal::create(folder, records(&runs))?,
+            scripts: Scripts::open(folder.join("scripts"))?,
+            runs,
+            orphans,
+            accounts: Arc::default(),
+            events,
+            outbox: Vec::new(),
+        })
+    }
+
+    pub fn kept(&self) -> impl Iterator<Item = Kept> {
+        self.runs.iter().map(|(&id, run)| {
+            let standing = match &run.phase {
+                Phase::Noted => Standing::Noted,
+                Phase::Running(_) | Phase::Clearing(..) => Standing::Running,
+                Phase::Ended(end) => Standing::Ended(end.clone()),
+            };
+            Kept { run: id, note: run.note.clone(), standing }
+        })
+    }
+
+    pub fn on_message(&mut self, message: ToKeeper) {
+        match message {
+            ToKeeper::Note { run, note } => self.note(run, note),
+            ToKeeper::Start { program, runs } => self.start(&program, runs),
+            ToKeeper::Signal { run, signal, reach } => self.signal(run, &[signal], reach),
+            ToKeeper::Stop { run, notice, kill_wait_seconds } => {
+                self.stop(run, notice, Duration::from_secs(kill_wait_seconds.into()));
+            }
+            ToKeeper::Sample { token, run } => self.sample(token, run),
+            ToKeeper::Forget(runs) => runs.into_iter().for_each(|run| self.forget(run)),
+        }
+    }
+
+    pub fn on_event(&mut self, event: Event) {
+        match event {
+            Event::NotBegun(run, end) => self.end(run, end, None),
+            Event::Told { run, kill_wait } => self.terminate(run, kill_wait),
+            Event::Sampled { token, usage } => {
+                self.outbox.push(FromKeeper::Sampled { token, usage: Some(usage) })
+            }
+        }
+    }
+
+    /// Collects every child that has ended.
+    pub fn reap(&mut self) {
+        while let Some((pid, exit, usage)) = signals::reap() {
+            let Some((id, launch)) = self.launches().find(|(_, launch)| launch.watch.pid() == Some(pid))
+            else {
+                continue;
+            };
+            let end = launch.fault().unwrap_or(RunEnd::Exited { exit, usage, at: SystemTime::now().into() });
+            let leader = launch.leader();
+            let left = self.orphans.may_be_in(Session(pid)) && !Session(pid).clear();
+            self.end(id, end, leader.filter(|_| left));
+        }
+    }
+
+    /// Whether [`Self::settle`] has anything to do.
+    pub fn is_unsettled(&self) -> bool {
+        !self.unsettled.is_empty()
+    }
+
+    pub fn settle(&mut self) {
+        std::mem::take(&mut self.unsettled).into_iter().for_each(|run| self.settle_run(run));
+    }
+
+    /// Writes the journal, and gives the messages that may now be sent.
+    pub fn commit(&mut self) -> impl Iterator<Item = FromKeeper> {
+        if let Err(error) = self.journal.flush() {
+            tracing::error!("cannot write the journal: {error}");
+        }
+        // A child that is yet to be made would write its record to the old file.
+        if self.journal.wants_rewrite()
+            && self.launches().all(|(_, launch)| launch.watch.pid().is_some())
+            && let Err(error) = self.journal.rewrite(records(&self.runs))
+        {
+            tracing::error!("cannot rewrite the journal: {error}");
+        }
+        self.outbox.drain(..)
+    }
+
+    pub fn tidy(&mut self) {
+        self.scripts.remove_unused();
+    }
+
+    pub fn has_processes(&self) -> bool {
+        self.runs.values().any(|run| matches!(run.phase, Phase::Running(_) | Phase::Clearing(..)))
+    }
+
+    /// Kills every job and records no end for it, so that the next keeper finds it lost.
+    /// Says whether all were gone already.
+    pub fn kill_all(&mut self) -> bool {
+        self.launches().for_each(|(_, launch)| launch.stopped.store(true, Ordering::SeqCst));
+        let leaders = self.runs.values().filter_map(|run| run.phase.leader());
+        leaders.filter(|leader| !session(leader).clear()).count() == 0
+    }
+
+    fn note(&mut self, id: RunId, note: Bytes) {
+        self.journal.push(&Record::Note { run: id, note: note.clone() });
+        self.runs.entry(id).or_insert(Run { note: Bytes::new(), phase: Phase::Noted }).note = note;
+    }
+
+    fn start(&mut self, program: &Arc<Program>, mut starts: Vec<Start>) {
+        starts.iter().for_each(|start| self.note(start.run, start.note.clone()));
+        let script = account::admit(&program.owner).and_then(|()| {
+            let stored = self.journal.flush().and_then(|()| self.scripts.path(program));
+            stored.map_err(|error| {
+                RunEnd::NodeFault(format!("cannot write to the node's state folder: {error}"))
+            })
+        });
+        for start in starts.drain(..) {
+            let id = start.run;
+            let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.phase, Phase::Noted)) else {
+                continue;
+            };
+            let script = match script.clone() {
+                Ok(script) => script,
+                Err(fault) => {
+                    self.end(id, fault, None);
+                    continue;
+                }
+            };
+            let (watch, stopped) = Default::default();
+            let launch = Arc::new(Launch { program: program.clone(), start, script, watch, stopped });
+            run.phase = Phase::Running(Running { launch: launch.clone(), unsent: Vec::new(), kill_at: None });
+            let beginning = self.journal.announcement(id, program.owner.uid);
+            let (accounts, events) = (self.accounts.clone(), self.events.clone());
+            spawn_blocking(move || {
+                if let Err(end) = launch.begin(&accounts, beginning) {
+                    let _ = events.send(Event::NotBegun(id, end));
+                }
+            });
+        }
+    }
+
+    fn signal(&mut self, id: RunId, signals: &[i32], reach: Reach) {
+        let Some(running) = self.running(id) else { return };
+        running.unsent.extend(signals.iter().map(|&signal| (signal, reach)));
+        self.settle_run(id);
+    }
+
+    fn stop(&mut self, id: RunId, notice: Option<String>, kill_wait: Duration) {
+        let Some(launch) = self.running(id).map(|running| running.launch.clone()) else { return };
+        if launch.stopped.swap(true, Ordering::SeqCst) {
+            return;
+        }
+        let Some(notice) = notice else { return self.terminate(id, kill_wait) };
+        let (accounts, events) = (self.accounts.clone(), self.events.clone());
+        let telling = spawn_blocking(move || launch.tell(&accounts, &notice));
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(NOTICE_PATIENCE, telling).await;
+            let _ = events.send(Event::Told { run: id, kill_wait });
+        });
+    }
+
+    fn terminate(&mut self, id: RunId, kill_wait: Duration) {
+        let Some(running) = self.running(id) else { return };
+        running.kill_at = Some(Instant::now() + kill_wait);
+        self.signal(id, &[libc::SIGTERM, libc::SIGCONT], Reach::Everything);
+    }
+
+    fn sample(&mut self, token: u64, id: RunId) {
+        let Some(pid) = self.running(id).and_then(|running| running.launch.watch.pid()) else {
+            return self.outbox.push(FromKeeper::Sampled { token, usage: None });
+        };
+        let events = self.events.clone();
+        spawn_blocking(move || drop(events.send(Event::Sampled { token, usage: Session(pid).sample() })));
+    }
+
+    fn forget(&mut self, id: RunId) {
+        if self.runs.get(&id).is_some_and(|run| matches!(run.phase, Phase::Noted | Phase::Ended(_))) {
+            self.runs.remove(&id);
+            self.journal.push(&Record::Forgotten(id));
+        }
+    }
+
+    fn settle_run(&mut self, id: RunId) {
+        let settled = match self.runs.get_mut(&id).map(|run| &mut run.phase) {
+            Some(Phase::Running(running)) => running.deliver(),
+            Some(Phase::Clearing(leader, end)) => {
+                let end = session(leader).clear().then(|| end.clone());
+                end.map(|end| self.end(id, end, None)).is_some()
+            }
+            _ => true,
+        };
+        if !settled {
+            self.unsettled.insert(id);
+        }
+    }
+
+    /// `left` leads the session in which processes remain, if any do.
+    fn end(&mut self, id: RunId, end: RunEnd, left: Option<Leader>) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        self.journal.push(&Record::Ended { run: id, end: end.clone(), cleared: left.is_none() });
+        if let Some(leader) = left {
+            run.phase = Phase::Clearing(leader, end);
+            self.unsettled.insert(id);
+        } else {
+            run.phase = Phase::Ended(end.clone());
+            self.outbox.push(FromKeeper::Ended { run: id, end });
+        }
+    }
+
+    fn running(&mut self, id: RunId) -> Option<&mut Running> {
+        match &mut self.runs.get_mut(&id)?.phase {
+            Phase::Running(running) => Some(running),
+            _ => None,
+        }
+    }
+
+    fn launches(&self) -> impl Iterator<Item = (RunId, &Launch)> {
+        self.runs.iter().filter_map(|(&id, run)| match &run.phase {
+            Phase::Running(running) => Some((id, &*running.launch)),
+            _ => None,
+        })
+    }
+}
+
+impl Running {
+    /// Sends the signals that are due, and says whether no more will be.
+    fn deliver(&mut self) -> bool {
+        let Some(pid) = self.launch.watch.pid() else { return false };
+        if self.kill_at.take_if(|at| *at <= Instant::now()).is_some() {
+            self.unsent.push((libc::SIGKILL, Reach::Everything));
+        }
+        for (signal, reach) in self.unsent.drain(..) {
+            match reach {
+                Reach::Script => drop(signals::send(pid.as_raw(), signal)),
+                Reach::Everything => Session(pid).signal(signal),
+            }
+        }
+        self.kill_at.is_none()
+    }
+}
+
+impl Phase {
+    fn leader(&self) -> Option<Leader> {
+        match self {
+            Self::Running(running) => running.launch.leader(),
+            Self::Clearing(leader, _) => Some(*leader),
+            Self::Noted | Self::Ended(_) => None,
+        }
+    }
+}
+
+fn session(leader: &Leader) -> Session {
+    Session(Pid::from_raw(leader.pid))
+}
+
+fn records(runs: &FxHashMap<RunId, Run>) -> impl Iterator<Item = Record> {
+    runs.iter().flat_map(|(&id, Run { note, phase })| {
+        let began = phase.leader().map(|leader| Record::Began { run: id, leader });
+        let ended = match phase {
+            Phase::Clearing(_, end) | Phase::Ended(end) => {
+                Some(Record::Ended { run: id, end: end.clone(), cleared: began.is_none() })
+            }
+            Phase::Noted | Phase::Running(_) => None,
+        };
+        [Some(Record::Note { run: id, note: note.clone() }), began, ended].into_iter().flatten()
+    })
+}

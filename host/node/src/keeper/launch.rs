@@ -1,0 +1,111 @@
+//! One batch script, from its description to its process. These calls block, so they run on a pool.
+
+use super::account::Accounts;
+use super::environment;
+use super::journal::{Beginning, Leader};
+use super::protocol::{Program, Start};
+use super::spawn::{self, Output, Plan, Step, Watch};
+use muster_model::RunEnd;
+use nix::errno::Errno;
+use std::ffi::{CStr, CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub struct Launch {
+    pub program: Arc<Program>,
+    pub start: Start,
+    pub script: Arc<Path>,
+    pub watch: Watch,
+    /// Set when the run is told to stop. A script that has not begun then never does.
+    pub stopped: AtomicBool,
+}
+
+impl Launch {
+    /// An error means that no process was made. Otherwise the end is known when the process is collected.
+    pub fn begin(&self, accounts: &Accounts, mut beginning: Beginning) -> Result<(), RunEnd> {
+        let (program, start) = (&*self.program, &self.start);
+        let account = accounts.get(&program.owner)?;
+        let login = program.login_environment.then(|| environment::at_login(&account, &self.stopped));
+        let failed = |error| RunEnd::JobFault(format!("cannot get the login environment: {error}"));
+        let login = login.transpose().map_err(failed)?.unwrap_or_default();
+
+        let script = c_string(&*self.script)?;
+        let arguments = program.arguments.iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let (stdout, stderr) = (c_string(&start.stdout)?, c_string(&start.stderr)?);
+        let plan = Plan {
+            identity: account.identity.as_ref(),
+            umask: program.umask,
+            work_dir: &c_string(&program.work_dir)?,
+            stdin: &c_string(&start.stdin)?,
+            output: Output::Files { stdout: &stdout, stderr: &stderr, append: start.append },
+            program: &script,
+            arguments: &[&script]
+                .into_iter()
+                .chain(&arguments)
+                .map(CString::as_c_str)
+                .collect::<Vec<&CStr>>(),
+            environment: &environment::merge(&[&login, &program.environment, &start.variables]),
+        };
+        if self.stopped.load(Ordering::SeqCst) {
+            return Err(RunEnd::Released);
+        }
+        let started = spawn::start(&plan, &self.watch, Some(&mut beginning));
+        started.map_err(|errno| RunEnd::NodeFault(format!("cannot start a process: {}", errno.desc())))
+    }
+
+    /// Why the process never became the script, if it did not.
+    pub fn fault(&self) -> Option<RunEnd> {
+        let (step, errno) = self.watch.failure()?;
+        let (program, start, cause) = (&self.program, &self.start, errno.desc());
+        Some(match step {
+            Step::Session => RunEnd::NodeFault(format!("cannot start a session: {cause}")),
+            Step::User => RunEnd::NodeFault(format!("cannot become uid {}: {cause}", program.owner.uid)),
+            Step::WorkDir => {
+                RunEnd::JobFault(format!("cannot enter the work directory {}: {cause}", program.work_dir))
+            }
+            Step::Stdout => {
+                RunEnd::JobFault(format!("cannot open the output file {}: {cause}", start.stdout.display()))
+            }
+            Step::Stderr => {
+                RunEnd::JobFault(format!("cannot open the error file {}: {cause}", start.stderr.display()))
+            }
+            Step::Stdin => {
+                RunEnd::JobFault(format!("cannot open the input file {}: {cause}", start.stdin.display()))
+            }
+            Step::Exec => {
+                let first_line = program.script.split(|&byte| byte == b'\n').next().unwrap_or_default();
+                let first_line = first_line[..first_line.len().min(200)].escape_ascii();
+                let hint = match errno {
+                    Errno::EACCES => {
+                        format!(". The job's owner has to be able to execute {}", self.script.display())
+                    }
+                    _ => String::new(),
+                };
+                RunEnd::JobFault(format!(
+                    "cannot run the script, which begins \"{first_line}\": {cause}{hint}"
+                ))
+            }
+        })
+    }
+
+    /// Adds a line to the job's stderr, as its owner. A job whose file is gone does without.
+    pub fn tell(&self, accounts: &Accounts, notice: &str) {
+        if let (Ok(account), Ok(path)) = (accounts.get(&self.program.owner), c_string(&self.start.stderr)) {
+            let line = format!("{}\n", notice.trim_end_matches('\n'));
+            let _ = spawn::append(account.identity.as_ref(), &path, line.as_bytes());
+        }
+    }
+
+    /// The script's process, if it has been made.
+    pub fn leader(&self) -> Option<Leader> {
+        let pid = self.watch.pid()?.as_raw();
+        Some(Leader { pid, uid: self.program.owner.uid, began: spawn::ticks_since_boot() })
+    }
+}
+
+fn c_string(text: impl AsRef<OsStr>) -> Result<CString, RunEnd> {
+    let text = text.as_ref().as_bytes();
+    CString::new(text).map_err(|_| RunEnd::JobFault(format!("\"{}\" holds a NUL byte", text.escape_ascii())))
+}

@@ -1,0 +1,112 @@
+//! What the daemon and the keeper say to each other.
+//!
+//! A keeper outlives upgrades of its daemon, so this protocol has a version of its own. Within one
+//! version, a message may gain fields that have defaults, and nothing else may change.
+
+use bytes::Bytes;
+use muster_model::{Digest, RunEnd, RunId, Usage, User};
+use muster_wire::Framing;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub const FRAMING: Framing = Framing { version: 1 };
+/// In the node's state folder. Only the keeper's own user can connect.
+pub const SOCKET: &str = "keeper.sock";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToKeeper {
+    /// Holds these bytes for the next daemon, in place of the run's last note.
+    Note {
+        run: RunId,
+        note: Bytes,
+    },
+    /// A run that has been started before is left alone.
+    Start {
+        program: Arc<Program>,
+        runs: Vec<Start>,
+    },
+    Signal {
+        run: RunId,
+        signal: i32,
+        reach: Reach,
+    },
+    /// Appends the notice to the run's stderr, then sends TERM, and KILL after the wait.
+    Stop {
+        run: RunId,
+        notice: Option<String>,
+        kill_wait_seconds: u32,
+    },
+    Sample {
+        token: u64,
+        run: RunId,
+    },
+    Forget(Vec<RunId>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reach {
+    Script,
+    Everything,
+}
+
+/// What the tasks of an array share.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub owner: User,
+    pub script: Bytes,
+    pub digest: Digest,
+    pub arguments: Vec<String>,
+    /// `NAME=value` entries, each ended by a NUL.
+    pub environment: Bytes,
+    /// The owner's login environment goes beneath `environment`.
+    pub login_environment: bool,
+    pub work_dir: String,
+    pub umask: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub run: RunId,
+    pub note: Bytes,
+    /// Entries that go on top of the program's. A bare name unsets.
+    pub variables: Bytes,
+    pub stdin: PathBuf,
+    pub stdout: PathBuf,
+    pub stderr: PathBuf,
+    pub append: bool,
+}
+
+/// A keeper opens with a `Kept` for each run, and then `Ready`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromKeeper {
+    Kept(Kept),
+    Ready {
+        id: u64,
+    },
+    /// No process of the run is left.
+    Ended {
+        run: RunId,
+        end: RunEnd,
+    },
+    Sampled {
+        token: u64,
+        usage: Option<Usage>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kept {
+    pub run: RunId,
+    pub note: Bytes,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    /// The keeper has only a note.
+    Noted,
+    /// `Ended` will follow.
+    Running,
+    Ended(RunEnd),
+}
