@@ -1,1 +1,172 @@
-//! The controller as a state machine.
+//! The controller as a state machine: no I/O, no clock, no threads and no policy.
+//!
+//! Each method is an input. What it changes comes out as writes and effects, and neither an effect
+//! nor a method's answer may leave the process before the writes up to it are durable.
+
+mod act;
+mod classes;
+mod cluster;
+mod dependency;
+mod finish;
+mod load;
+mod nodes;
+mod query;
+mod queue;
+mod runs;
+mod settle;
+mod start;
+mod submit;
+mod table;
+mod update;
+
+pub use load::MissingSpec;
+pub use query::{Row, Waited};
+pub use queue::{PassRequest, Trial};
+pub use submit::{Admitted, Answer};
+pub use update::Proposal;
+
+use classes::Classes;
+use cluster::Cluster;
+use muster_model::plan::Change;
+use muster_model::record::{Counters, Write};
+use muster_model::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use table::Table;
+
+/// Gives the last attempt of each finished job that an id means, from history.
+pub type Past<'a> = &'a dyn Fn(JobId) -> Vec<Job>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Launch {
+        node: u32,
+        spec: Arc<JobSpec>,
+        origin: Arc<Origin>,
+        launch: Box<Launch>,
+    },
+    Order {
+        node: u32,
+        run: RunId,
+        order: RunOrder,
+    },
+    /// For hooks on the controller.
+    Event {
+        event: JobEvent,
+        job: Arc<Job>,
+        spec: Arc<JobSpec>,
+    },
+    /// A job that was waited for has finished.
+    Finished {
+        job: JobId,
+        exit: Exit,
+    },
+}
+
+/// Which jobs' events some hook wants.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Listeners {
+    pub all: bool,
+    pub mail: bool,
+}
+
+pub struct Core {
+    now: Timestamp,
+    /// The user who runs the controller, and is an administrator for that.
+    own_uid: u32,
+    cluster: Cluster,
+    classes: Classes,
+    table: Table,
+    queue: queue::Queue,
+    counters: Counters,
+    saved_counters: Counters,
+    /// At most one for each job.
+    timers: BTreeSet<(Timestamp, JobId)>,
+    /// Jobs with an open dependency, by the job that it names.
+    dependents: FxHashMap<JobId, BTreeSet<JobId>>,
+    /// Jobs that started or finished, and whose dependents have not heard.
+    news: Vec<JobId>,
+    waited_for: FxHashSet<JobId>,
+    /// How many nodes the hooks of each unfinished submission have drained.
+    drains: FxHashMap<JobId, u32>,
+    listeners: Listeners,
+    started: Timestamp,
+    counts: Diagnostics,
+    writes: Vec<Write>,
+    effects: Vec<Effect>,
+    changes: Vec<Change>,
+}
+
+impl Core {
+    /// Moves the clock, and does what has come due. Call it before any other input.
+    pub fn advance(&mut self, now: Timestamp) {
+        self.now = now;
+        let due = self.timers.iter().take_while(|(at, _)| *at <= now);
+        self.table.unsettled.extend(due.map(|&(_, job)| job));
+        self.settle();
+        self.purge();
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        self.timers.first().map(|&(at, _)| at).into_iter().chain(self.next_purge()).min()
+    }
+
+    pub fn take_writes(&mut self) -> Vec<Write> {
+        if self.counters != self.saved_counters {
+            self.saved_counters = self.counters;
+            self.writes.push(Write::Counters(self.counters));
+        }
+        self.table.save(&mut self.writes);
+        std::mem::take(&mut self.writes)
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn save_roster(&mut self, roster: Roster) {
+        self.writes.push(Write::Roster(roster));
+    }
+
+    pub fn set_listeners(&mut self, listeners: Listeners) {
+        self.listeners = listeners;
+    }
+
+    pub fn listeners(&self) -> Listeners {
+        self.listeners
+    }
+
+    pub fn config(&self) -> &config::Config {
+        &self.cluster.config
+    }
+
+    pub fn is_admin(&self, uid: u32) -> bool {
+        uid == 0 || uid == self.own_uid || self.cluster.config.settings.admin_uids.contains(&uid)
+    }
+
+    pub fn require_admin(&self, caller: &User) -> Result<(), Refusal> {
+        let denied = || RefusalCode::AccessDenied.because("only an administrator may do that");
+        self.is_admin(caller.uid).then_some(()).ok_or_else(denied)
+    }
+
+    fn require_owner(&self, caller: &User, id: JobId) -> Result<(), Refusal> {
+        let owner = &self.table[id].spec.owner;
+        let denied = || RefusalCode::AccessDenied.because(format!("job {id} belongs to {}", owner.name));
+        (owner.uid == caller.uid || self.is_admin(caller.uid)).then_some(()).ok_or_else(denied)
+    }
+
+    fn new_job_id(&mut self) -> JobId {
+        self.counters.job.0 += 1;
+        self.counters.job
+    }
+
+    fn announce(&mut self, id: JobId, event: JobEvent) {
+        let entry = &self.table[id];
+        let asks_for_mail = entry.spec.request.mail_events.as_ref().is_some_and(|events| !events.is_empty());
+        if self.listeners.all || self.listeners.mail && asks_for_mail {
+            self.effects.push(Effect::Event { event, job: entry.job.clone(), spec: entry.spec.clone() });
+        }
+    }
+}

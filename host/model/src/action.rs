@@ -7,11 +7,18 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JobAction {
     Cancel,
-    Signal { signal: i32, target: SignalTarget },
+    Signal {
+        signal: i32,
+        target: SignalTarget,
+    },
     /// An administrator's hold can be released only by an administrator, unless `as_user`.
-    Hold { as_user: bool },
+    Hold {
+        as_user: bool,
+    },
     Release,
-    Requeue { hold: bool },
+    Requeue {
+        hold: bool,
+    },
     Suspend,
     Resume,
     Update(Box<JobUpdate>),

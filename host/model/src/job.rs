@@ -232,6 +232,13 @@ pub struct JobPage {
 }
 
 impl JobPage {
+    pub fn new(now: Timestamp, rows: impl IntoIterator<Item = (Job, Arc<JobSpec>)>) -> Self {
+        let (jobs, mut specs): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+        specs.sort_by_key(|spec| spec.id);
+        specs.dedup_by_key(|spec| spec.id);
+        Self { now, specs, jobs }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Job, &JobSpec)> {
         self.jobs.iter().filter_map(|job| {
             let at = self.specs.binary_search_by_key(&job.spec, |spec| spec.id).ok()?;

@@ -10,10 +10,17 @@ use std::sync::Arc;
 pub enum Change {
     /// The generic resources, in the order in which they follow CPUs and memory.
     Resources(Arc<[ResourceName]>),
-    Node { index: u32, node: Node, gres: Vec<Gres> },
+    Node {
+        index: u32,
+        node: Node,
+        gres: Vec<Gres>,
+    },
     Switches(Vec<SwitchLinks>),
     License(Amount),
-    Class { id: u32, class: Arc<Class> },
+    Class {
+        id: u32,
+        class: Arc<Class>,
+    },
     ClassGone(u32),
     Group(Group),
     Queued(Queued),
@@ -128,7 +135,9 @@ impl GresPool {
     pub fn free<'a>(&'a self, gres: &'a Gres) -> (u64, impl Iterator<Item = &'a Device>) {
         let used = self.used.iter().find(|used| used.name == gres.name && used.model == gres.model);
         // By name alone, since a device keeps its index when a new plugin renames its model.
-        let taken = |device: &Device| self.used.iter().any(|used| used.name == gres.name && used.devices.contains(&device.index));
+        let taken = |device: &Device| {
+            self.used.iter().any(|used| used.name == gres.name && used.devices.contains(&device.index))
+        };
         let devices = gres.devices.iter().filter(move |device| !taken(device));
         let count = if gres.devices.is_empty() {
             gres.count.saturating_sub(used.map_or(0, |used| used.count))
@@ -141,7 +150,9 @@ impl GresPool {
     pub fn has_free(&self, share: &GresShare) -> bool {
         self.gres.iter().filter(|gres| gres.name == share.name && gres.model == share.model).any(|gres| {
             let (count, devices) = self.free(gres);
-            share.count <= count && devices.filter(|device| share.devices.contains(&device.index)).count() == share.devices.len()
+            share.count <= count
+                && devices.filter(|device| share.devices.contains(&device.index)).count()
+                    == share.devices.len()
         })
     }
 

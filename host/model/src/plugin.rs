@@ -16,7 +16,8 @@ pub enum PluginKind {
 }
 
 impl PluginKind {
-    pub const ALL: [Self; 6] = [Self::Admission, Self::Priority, Self::Scheduler, Self::Topology, Self::Gres, Self::Hooks];
+    pub const ALL: [Self; 6] =
+        [Self::Admission, Self::Priority, Self::Scheduler, Self::Topology, Self::Gres, Self::Hooks];
 
     pub fn name(self) -> &'static str {
         match self {

@@ -12,6 +12,28 @@ pub struct JobRef {
     pub het_offset: Option<u32>,
 }
 
+impl JobRef {
+    /// Whether this means some of `job`.
+    pub fn selects(&self, job: &Job) -> bool {
+        let has_tasks = |tasks: &TaskSet| {
+            job.array
+                .as_ref()
+                .is_some_and(|array| array.job == self.id && !array.tasks.split(tasks).0.is_empty())
+        };
+        (job.id == self.id || job.leader() == self.id)
+            && self.tasks.as_ref().is_none_or(has_tasks)
+            && self.het_offset.is_none_or(|offset| job.het.is_some_and(|het| het.offset == offset))
+    }
+}
+
+/// The tasks of `job` that these names, which all select it, mean. None is all of them.
+pub fn narrowed_tasks<'a>(job: &Job, names: impl IntoIterator<Item = &'a JobRef>) -> Option<TaskSet> {
+    let all = &job.array.as_ref()?.tasks;
+    let unnamed =
+        names.into_iter().try_fold(all.clone(), |rest, name| Some(rest.split(name.tasks.as_ref()?).1))?;
+    Some(all.split(&unnamed).1)
+}
+
 impl From<JobId> for JobRef {
     fn from(id: JobId) -> Self {
         Self { id, tasks: None, het_offset: None }
@@ -39,18 +61,27 @@ pub struct JobFilter {
 impl JobFilter {
     /// Whether a job matches, leaving `jobs` aside.
     pub fn admits(&self, job: &Job, spec: &JobSpec) -> bool {
+        (self.states.is_empty() || self.states.contains(&job.state)) && self.admits_in_any_state(job, spec)
+    }
+
+    fn admits_in_any_state(&self, job: &Job, spec: &JobSpec) -> bool {
         let request = &spec.request;
-        let among = |wanted: &[String], value: &Option<String>| wanted.is_empty() || value.as_ref().is_some_and(|value| wanted.contains(value));
-        let partitions = job.allocation.as_ref().map_or(request.partitions(), |given| std::slice::from_ref(&given.partition));
+        let among = |wanted: &[String], value: &Option<String>| {
+            wanted.is_empty() || value.as_ref().is_some_and(|value| wanted.contains(value))
+        };
+        let partitions = job
+            .allocation
+            .as_ref()
+            .map_or(request.partitions(), |given| std::slice::from_ref(&given.partition));
         let mut nodes = job.allocation.iter().flat_map(|given| &given.nodes);
         (self.uids.is_empty() || self.uids.contains(&spec.owner.uid))
-            && (self.states.is_empty() || self.states.contains(&job.state))
             && (self.partitions.is_empty() || partitions.iter().any(|name| self.partitions.contains(name)))
             && among(&self.names, &request.name)
             && among(&self.accounts, &request.account)
             && among(&self.qos, &request.qos)
             && among(&self.wckeys, &request.wckey)
-            && (self.licenses.is_empty() || request.licenses().iter().any(|asked| self.licenses.contains(&asked.name)))
+            && (self.licenses.is_empty()
+                || request.licenses().iter().any(|asked| self.licenses.contains(&asked.name)))
             && (self.nodes.is_empty() || nodes.any(|share| self.nodes.binary_search(&share.node).is_ok()))
     }
 }
@@ -64,6 +95,28 @@ pub struct HistoryFilter {
     pub until: Option<Timestamp>,
     /// Also the earlier attempts of requeued jobs.
     pub every_attempt: bool,
+}
+
+impl HistoryFilter {
+    /// Whether a job matches, leaving `jobs.jobs` aside. With a time given, a state matches if the
+    /// job was in it at some moment of the window.
+    pub fn admits(&self, job: &Job, spec: &JobSpec) -> bool {
+        let during = |from: Timestamp, to: Option<Timestamp>| {
+            self.until.is_none_or(|until| from.seconds() <= until.seconds())
+                && to.zip(self.since).is_none_or(|(to, since)| to >= since)
+        };
+        let start = job.start.filter(|_| job.allocation.is_some());
+        let was_in = |&state: &JobState| match state {
+            _ if self.since.or(self.until).is_none() => state == job.state,
+            JobState::Pending => during(job.submit, start.or(job.end)),
+            JobState::Running => start.is_some_and(|start| during(start, job.end)),
+            _ => state == job.state && job.end.is_none_or(|end| during(end, Some(end))),
+        };
+        (self.every_attempt || job.state != JobState::Requeued)
+            && during(job.submit, job.end)
+            && (self.jobs.states.is_empty() || self.jobs.states.iter().any(was_in))
+            && self.jobs.admits_in_any_state(job, spec)
+    }
 }
 
 /// Everything that `sinfo` and `scontrol show` need, apart from jobs.

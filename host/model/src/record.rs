@@ -1,6 +1,8 @@
 //! Everything that lasts: what the core writes, and what it is loaded from.
 
-use crate::{Digest, Exit, Hardware, Job, JobId, JobSpec, JobState, Outage, PartitionUpdate, Roster, SpecId, Timestamp};
+use crate::{
+    Digest, Exit, Hardware, Job, JobId, JobSpec, JobState, Outage, PartitionUpdate, Roster, SpecId, Timestamp,
+};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -12,7 +14,10 @@ pub enum Write {
     /// A job that has not finished.
     Job(JobId, Option<Arc<Job>>),
     /// An attempt that has ended.
-    History { uid: u32, job: Arc<Job> },
+    History {
+        uid: u32,
+        job: Arc<Job>,
+    },
     Spec(Box<JobSpec>),
     /// From this time on, only history names the spec.
     SpecRetired(SpecId, Timestamp),

@@ -257,7 +257,8 @@ mod tests {
 
     #[test]
     fn a_job_keeps_its_request_as_it_was_before_admission() {
-        let asked = JobRequest { name: Some("a".into()), nice: Some(1), tasks: Some(2), ..Default::default() };
+        let asked =
+            JobRequest { name: Some("a".into()), nice: Some(1), tasks: Some(2), ..Default::default() };
         let request = JobRequest { nice: Some(5), qos: Some("low".into()), tasks: None, ..asked.clone() };
         let mut origin = Box::<Origin>::default();
         origin.record_admission(&asked, &request);

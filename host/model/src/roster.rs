@@ -35,15 +35,29 @@ impl Roster {
     /// Every version that is remembered: the active ones, then the newest first.
     pub fn versions(&self) -> impl Iterator<Item = &PluginVersion> {
         let previous = self.slots.iter().flat_map(|slot| slot.previous.iter().rev());
-        self.slots.iter().map(|slot| &slot.active).chain(previous).chain(self.failed.iter().map(|(plugin, _)| plugin))
+        self.slots
+            .iter()
+            .map(|slot| &slot.active)
+            .chain(previous)
+            .chain(self.failed.iter().map(|(plugin, _)| plugin))
     }
 
     pub fn load(&mut self, plugin: PluginVersion, now: Timestamp) -> Result<(), Refusal> {
-        if let Some(other) = self.slots.iter().map(|slot| &slot.active).find(|other| other.name == plugin.name && other.kind != plugin.kind) {
-            return Err(refuse(format!("{} is already the name of an active {} plugin", other.name, other.kind)));
+        if let Some(other) = self
+            .slots
+            .iter()
+            .map(|slot| &slot.active)
+            .find(|other| other.name == plugin.name && other.kind != plugin.kind)
+        {
+            return Err(refuse(format!(
+                "{} is already the name of an active {} plugin",
+                other.name, other.kind
+            )));
         }
         self.failed.retain(|(failed, _)| failed.name != plugin.name);
-        let replaces = |slot: &&mut Slot| slot.active.kind == plugin.kind && (plugin.kind.is_sole() || slot.active.name == plugin.name);
+        let replaces = |slot: &&mut Slot| {
+            slot.active.kind == plugin.kind && (plugin.kind.is_sole() || slot.active.name == plugin.name)
+        };
         match self.slots.iter_mut().find(replaces) {
             Some(slot) => {
                 slot.previous.push(std::mem::replace(&mut slot.active, plugin));
@@ -58,11 +72,19 @@ impl Roster {
 
     /// Goes back one version. Of a kind with several plugins, it takes the one changed last.
     pub fn roll_back(&mut self, name_or_kind: &str, now: Timestamp) -> Result<(), Refusal> {
-        let named = |slot: &&mut Slot| slot.active.name == name_or_kind || slot.active.kind.name() == name_or_kind;
-        let slot = self.slots.iter_mut().filter(named).max_by_key(|slot| (slot.active.name == name_or_kind, slot.since));
-        let slot = slot.ok_or_else(|| refuse(format!("no active plugin has the name or kind {name_or_kind}")))?;
+        let named =
+            |slot: &&mut Slot| slot.active.name == name_or_kind || slot.active.kind.name() == name_or_kind;
+        let slot = self
+            .slots
+            .iter_mut()
+            .filter(named)
+            .max_by_key(|slot| (slot.active.name == name_or_kind, slot.since));
+        let slot =
+            slot.ok_or_else(|| refuse(format!("no active plugin has the name or kind {name_or_kind}")))?;
         let name = &slot.active.name;
-        slot.active = slot.previous.pop().ok_or_else(|| refuse(format!("nothing was loaded before {name}, so there is nothing to go back to")))?;
+        slot.active = slot.previous.pop().ok_or_else(|| {
+            refuse(format!("nothing was loaded before {name}, so there is nothing to go back to"))
+        })?;
         slot.since = now;
         Ok(())
     }
@@ -78,15 +100,25 @@ impl Roster {
         for slot in &mut self.slots {
             slot.previous.retain(|version| version.name != name);
             if slot.active.name == name && !slot.fall_back(defaults, now) {
-                return Err(refuse(format!("a cluster needs a {} plugin: load another in place of {name}", slot.active.kind)));
+                return Err(refuse(format!(
+                    "a cluster needs a {} plugin: load another in place of {name}",
+                    slot.active.kind
+                )));
             }
         }
         Ok(())
     }
 
     /// Replaces a plugin that fails whatever the job. False if nothing is left to take over.
-    pub fn give_way(&mut self, plugin: &PluginVersion, reason: String, defaults: &[PluginVersion], now: Timestamp) -> bool {
-        let replaced = self.slots.iter_mut().any(|slot| slot.active == *plugin && slot.fall_back(defaults, now));
+    pub fn give_way(
+        &mut self,
+        plugin: &PluginVersion,
+        reason: String,
+        defaults: &[PluginVersion],
+        now: Timestamp,
+    ) -> bool {
+        let replaced =
+            self.slots.iter_mut().any(|slot| slot.active == *plugin && slot.fall_back(defaults, now));
         if replaced {
             self.failed.retain(|(failed, _)| failed.name != plugin.name);
             self.failed.push((plugin.clone(), reason));
@@ -97,7 +129,9 @@ impl Roster {
     /// Points every built-in plugin at this release's build of it.
     pub fn follow(&mut self, built_in: &[PluginVersion]) {
         let slots = self.slots.iter_mut().flat_map(|slot| slot.previous.iter_mut().chain([&mut slot.active]));
-        for version in slots.chain(self.failed.iter_mut().map(|(plugin, _)| plugin)).filter(|version| version.built_in) {
+        for version in
+            slots.chain(self.failed.iter_mut().map(|(plugin, _)| plugin)).filter(|version| version.built_in)
+        {
             if let Some(current) = built_in.iter().find(|current| current.name == version.name) {
                 version.clone_from(current);
             }
@@ -107,7 +141,12 @@ impl Roster {
 
 impl Slot {
     fn fall_back(&mut self, defaults: &[PluginVersion], now: Timestamp) -> bool {
-        let default = || defaults.iter().find(|default| default.kind == self.active.kind && **default != self.active).cloned();
+        let default = || {
+            defaults
+                .iter()
+                .find(|default| default.kind == self.active.kind && **default != self.active)
+                .cloned()
+        };
         let Some(next) = self.previous.pop().or_else(default) else { return false };
         (self.active, self.since) = (next, now);
         true
@@ -132,7 +171,8 @@ mod tests {
 
     #[test]
     fn a_failing_scheduler_gives_way_to_the_one_before_and_then_to_the_default() {
-        let [default, old, new] = ["default", "old", "new"].map(|name| plugin(name, PluginKind::Scheduler, ""));
+        let [default, old, new] =
+            ["default", "old", "new"].map(|name| plugin(name, PluginKind::Scheduler, ""));
         let (mut roster, defaults) = (Roster::default(), [default.clone()]);
         [&old, &new].into_iter().for_each(|plugin| roster.load(plugin.clone(), NOW).unwrap());
         assert!(roster.give_way(&new, "loops".into(), &defaults, NOW));

@@ -20,7 +20,10 @@ pub enum RunOrder {
     /// End the run's processes, with TERM and later KILL, run the epilog, and report `Ended`.
     /// A run that the node does not know is reported as ended at once.
     Stop(StopCause),
-    Signal { signal: i32, target: SignalTarget },
+    Signal {
+        signal: i32,
+        target: SignalTarget,
+    },
     Suspend,
     Resume,
     /// The run's end is durable, so the node may drop its record.
@@ -47,7 +50,11 @@ pub enum RunReport {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RunEnd {
-    Exited { exit: Exit, usage: Usage, at: crate::Timestamp },
+    Exited {
+        exit: Exit,
+        usage: Usage,
+        at: crate::Timestamp,
+    },
     /// It was stopped before a script ran here, or it has none here.
     Released,
     /// The job could not start, through its own fault: a missing work directory, say.

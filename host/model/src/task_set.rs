@@ -153,9 +153,16 @@ impl TaskSet {
         }
         let continues = |step| range.first == range.last || range.step == step;
         match self.0.as_mut_slice() {
-            [.., last] if continues(last.step) && range.first - last.last == last.step => last.last = range.last,
+            [.., last] if continues(last.step) && range.first - last.last == last.step => {
+                last.last = range.last
+            }
             // Three lone indices at equal distances begin a stride.
-            [.., a, b] if a.first == a.last && b.first == b.last && b.first - a.first == range.first - b.first && continues(b.first - a.first) => {
+            [.., a, b]
+                if a.first == a.last
+                    && b.first == b.last
+                    && b.first - a.first == range.first - b.first
+                    && continues(b.first - a.first) =>
+            {
                 *a = TaskRange { first: a.first, last: range.last, step: b.first - a.first };
                 self.0.pop();
             }
@@ -171,7 +178,11 @@ mod tests {
     use std::collections::BTreeSet;
 
     fn ranges() -> impl Strategy<Value = Vec<TaskRange>> {
-        let range = (0u32..60, 0u32..30, 1u32..5).prop_map(|(first, span, step)| TaskRange { first, last: first + span, step });
+        let range = (0u32..60, 0u32..30, 1u32..5).prop_map(|(first, span, step)| TaskRange {
+            first,
+            last: first + span,
+            step,
+        });
         prop::collection::vec(range, 0..5)
     }
 

@@ -2,8 +2,8 @@
 
 use crate::bindings::{self, WIT_VERSION};
 use crate::error::PluginError;
-use crate::instance::{self, State};
-use muster_model::{Digest, PluginKind, PluginVersion};
+use crate::instance::{self, Instance, State};
+use muster_model::{Digest, PluginKind, PluginSetup, PluginVersion};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::fs::{DirBuilder, File};
@@ -48,6 +48,13 @@ struct Shared {
 pub struct Compiled {
     pub plugin: PluginVersion,
     pub(crate) pre: InstancePre<State>,
+}
+
+impl Compiled {
+    /// Whether an instance starts with these settings.
+    pub fn check_settings(&self, setup: &PluginSetup) -> Result<(), PluginError> {
+        Instance::start(self, setup, self.plugin.kind).map(drop)
+    }
 }
 
 impl Runtime {

@@ -1,1 +1,129 @@
 //! The controller's durable state, in sled.
+//!
+//! One tree, since a batch is atomic only within one, and one writer. Any thread may read.
+
+mod history;
+mod keys;
+mod plugin_files;
+mod tree;
+
+pub use plugin_files::PluginFiles;
+
+use bytes::Bytes;
+use keys::{Key, Kind};
+use muster_model::record::{Stored, Write};
+use muster_model::{Digest, Job, JobId, JobSpec, JobState, SpecId, Timestamp};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use tree::{Group, Tree};
+
+/// The version of the keys and records. A release opens every earlier one.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store failed: {0}")]
+    Sled(#[from] sled::Error),
+    #[error("{}: {source}", path.display())]
+    Io { path: PathBuf, source: std::io::Error },
+    #[error("the store has format {0}, and this release reads only up to {FORMAT}")]
+    NewerFormat(u32),
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    #[error("cannot encode a record: {0}")]
+    Encode(#[from] rmp_serde::encode::Error),
+}
+
+fn io_at(path: &Path) -> impl Fn(std::io::Error) -> StoreError {
+    |source| StoreError::Io { path: path.to_owned(), source }
+}
+
+#[derive(Clone)]
+pub struct Store(Tree);
+
+impl Store {
+    /// Makes the store if it is not there.
+    pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        let tree = Tree::open(folder)?;
+        match tree.get(&Key::of(Kind::Format))? {
+            Some(FORMAT) => {}
+            Some(other) => return Err(StoreError::NewerFormat(other)),
+            None if tree.is_empty() => {
+                let mut group = Group::default();
+                group.put(Key::of(Kind::Format), Some(&FORMAT))?;
+                tree.commit(group)?;
+            }
+            None => return Err(StoreError::Damaged("it names no format".into())),
+        }
+        Ok(Self(tree))
+    }
+
+    /// Once this returns, all of the writes will survive a power cut. After an error, none may.
+    pub fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        let mut group = Group::default();
+        for write in writes {
+            match write {
+                Write::Counters(counters) => group.put(Key::of(Kind::Counters), Some(&counters))?,
+                Write::Job(id, job) => group.put(Key::of(Kind::Job).u32(id.0), job.as_deref())?,
+                Write::History { uid, job } => history::put(&mut group, uid, &job)?,
+                Write::Spec(spec) => group.put(Key::of(Kind::Spec).u64(spec.id.0), Some(&spec))?,
+                Write::SpecRetired(spec, at) => {
+                    group.put(Key::of(Kind::RetiredSpec).u64(at.0).u64(spec.0), Some(&spec))?
+                }
+                Write::Blob(digest, bytes) => {
+                    group.put(Key::of(Kind::Blob).bytes(&digest.0), bytes.as_ref())?
+                }
+                Write::Array(id, summary) => group
+                    .put(Key::of(Kind::Array).u32(id.0), summary.map(|summary| (id, summary)).as_ref())?,
+                Write::Node(name, record) => {
+                    group.put(Key::of(Kind::Node).bytes(name.as_bytes()), Some(&(name, record)))?
+                }
+                Write::Partitions(updates) => group.put(Key::of(Kind::Partitions), Some(&updates))?,
+                Write::Roster(roster) => group.put(Key::of(Kind::Roster), Some(&roster))?,
+            }
+        }
+        self.0.commit(group)
+    }
+
+    /// What the core is loaded from, with the jobs that finished after `finished_since`.
+    pub fn load(&self, finished_since: Timestamp) -> Result<Stored, StoreError> {
+        let mut jobs: BTreeMap<JobId, Job> =
+            self.0.all::<Job>(Kind::Job)?.into_iter().map(|job| (job.id, job)).collect();
+        self.scan_history(
+            &[],
+            finished_since,
+            |_| true,
+            |job| {
+                if job.state != JobState::Requeued {
+                    jobs.entry(job.id).or_insert(job);
+                }
+                Ok(true)
+            },
+        )?;
+        let specs: BTreeSet<SpecId> = jobs.values().map(|job| job.spec).collect();
+        let digest = |key: Result<Key, StoreError>| Ok(Digest(key?.array_at(0)?));
+        Ok(Stored {
+            counters: self.0.get(&Key::of(Kind::Counters))?.unwrap_or_default(),
+            specs: specs.into_iter().filter_map(|id| self.spec(id).transpose()).collect::<Result<_, _>>()?,
+            jobs: jobs.into_values().collect(),
+            blobs: self.0.keys(Kind::Blob).map(digest).collect::<Result<_, StoreError>>()?,
+            arrays: self.0.all(Kind::Array)?,
+            nodes: self.0.all(Kind::Node)?,
+            partitions: self.0.get(&Key::of(Kind::Partitions))?.unwrap_or_default(),
+            roster: self.0.get(&Key::of(Kind::Roster))?,
+        })
+    }
+
+    pub fn spec(&self, id: SpecId) -> Result<Option<JobSpec>, StoreError> {
+        self.0.get(&Key::of(Kind::Spec).u64(id.0))
+    }
+
+    /// The script or environment of a job that is in memory.
+    pub fn blob(&self, digest: Digest) -> Result<Bytes, StoreError> {
+        let bytes = self.0.get(&Key::of(Kind::Blob).bytes(&digest.0))?;
+        bytes.ok_or_else(|| StoreError::Damaged(format!("the script or environment {digest} is missing")))
+    }
+}
+
+#[cfg(test)]
+mod tests;

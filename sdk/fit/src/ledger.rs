@@ -99,6 +99,10 @@ impl Ledger {
         (0..).zip(self.accounts.iter().map(|account| &account.node))
     }
 
+    pub fn get(&self, index: u32) -> Option<&Node> {
+        self.accounts.get(index as usize).map(|account| &account.node)
+    }
+
     pub fn node(&self, index: u32) -> &Node {
         &self.accounts[index as usize].node
     }
@@ -165,7 +169,7 @@ impl Ledger {
     /// Whether `shape` may start on `shares` now.
     pub fn check(&self, shape: &Shape, shares: &[Share]) -> Result<(), Misfit> {
         for &Share { node, units } in shares {
-            let up = self.accounts.get(node as usize).is_some_and(|account| account.node.up);
+            let up = self.get(node).is_some_and(|node| node.up);
             if !up || !shape.eligible.contains(node) {
                 return Err(Misfit::NotEligible(node));
             }

@@ -9,5 +9,5 @@ mod spread;
 
 pub use ledger::{Claim, Holding, Ledger, Misfit, Node};
 pub use node_set::NodeSet;
-pub use shape::{Amount, CPUS, Class, Demand, MEMORY, Shape};
+pub use shape::{Amount, CPUS, Class, Demand, MEMORY, Shape, end};
 pub use spread::{Quota, Share, Spread};

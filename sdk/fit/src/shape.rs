@@ -51,13 +51,13 @@ pub struct Class {
     pub choices: Vec<Vec<Shape>>,
 }
 
-impl Shape {
-    /// When a job that starts at `start` ends at the latest. No limit counts as a year, so that
-    /// older jobs still end first and a wide job can be planned for.
-    pub fn end(&self, start: u64) -> u64 {
-        start + if self.time_limit == u32::MAX { 365 * 86_400 } else { self.time_limit.into() }
-    }
+/// When a job that starts at `start` ends at the latest. No limit counts as a year, so that older
+/// jobs still end first and a wide job can be planned for.
+pub fn end(start: u64, time_limit: u32) -> u64 {
+    start + if time_limit == u32::MAX { 365 * 86_400 } else { time_limit.into() }
+}
 
+impl Shape {
     /// What the demands come to, before any rounding up to cores or whole nodes.
     pub fn asked(&self, resource: usize, units: u32) -> u64 {
         let of = |demand: &Demand| {

@@ -32,6 +32,10 @@ pub struct Window {
 }
 
 impl Window {
+    fn of(shape: &Shape, start: u64) -> Self {
+        Self { start, end: muster_fit::end(start, shape.time_limit) }
+    }
+
     pub fn overlaps(self, other: Self) -> bool {
         self.start < other.end && other.start < self.end
     }
@@ -142,11 +146,7 @@ impl<'a> Pass<'a> {
     /// What each part of a placement would use, and when, if it began at `start`.
     pub fn claims(&self, job: &Candidate, placement: &Placement, start: u64) -> Vec<(Window, Claim)> {
         let parts = job.class.choices[placement.choice].iter().zip(&placement.parts);
-        parts
-            .map(|(shape, shares)| {
-                (Window { start, end: shape.end(start) }, self.ledger().claim(shape, shares))
-            })
-            .collect()
+        parts.map(|(shape, shares)| (Window::of(shape, start), self.ledger().claim(shape, shares))).collect()
     }
 
     /// Starts the job, or the next task of an array.
@@ -206,7 +206,7 @@ fn fit_parts(ledger: &mut Ledger, shapes: &[Shape], start: u64, narrow: Narrow) 
         return None;
     }
     let mut offers = ledger.offers(shape);
-    narrow(ledger, shape, Window { start, end: shape.end(start) }, &mut offers);
+    narrow(ledger, shape, Window::of(shape, start), &mut offers);
     offers.retain(|offer| offer.units > 0);
     if !shape.spread.could_fit(&offers) {
         return None;

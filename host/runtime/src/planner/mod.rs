@@ -1,6 +1,7 @@
 //! Runs the priority, scheduler, topology and gres plugins over the core's changes.
 
 mod devices;
+mod forecast;
 mod mirror;
 mod team;
 mod topology;
@@ -8,11 +9,11 @@ mod triage;
 
 use crate::{Compiled, GresPlugin};
 use mirror::Mirror;
-use muster_fit::Class;
-use muster_model::plan::{Change, Plan, Start};
+use muster_model::plan::{Change, Plan};
 use muster_model::{PluginSetup, Timestamp};
 use std::sync::Arc;
 
+pub use forecast::Forecaster;
 pub use team::{Fault, Team};
 pub(crate) use topology::TopologyLink;
 
@@ -57,22 +58,9 @@ impl Planner {
         self.gres = plugins;
     }
 
-    /// When and where the plugins would start a job of this class if no other were queued.
-    pub fn forecast(&self, class: Arc<Class>, now: Timestamp) -> Option<(Timestamp, Start)> {
-        let lineup = &self.team.as_ref()?.lineup;
-        let mut mirror = self.mirror.with_queue(&[]);
-        triage::trial_job(class, now).iter().for_each(|change| mirror.apply(change));
-        let mut ends: Vec<_> =
-            self.mirror.running.values().map(|running| (running.end, running.job)).collect();
-        ends.sort_unstable();
-        let attempt = |ended: usize| {
-            let mut mirror = mirror.clone();
-            ends[..ended].iter().for_each(|&(_, job)| mirror.end(job));
-            let at = ends[..ended].last().map_or(now, |&(end, _)| Timestamp::from_seconds(end).max(now));
-            Some((at, Team::rehearse(lineup.clone(), &mut mirror, at).ok()?.1.starts.pop()?))
-        };
-        let counts: Vec<usize> = (0..ends.len()).collect();
-        attempt(counts.partition_point(|&ended| attempt(ended).is_none()))
+    /// None while no team decides.
+    pub fn forecaster(&self) -> Option<Forecaster> {
+        Some(Forecaster { lineup: self.team.as_ref()?.lineup.clone(), mirror: self.mirror.with_queue(&[]) })
     }
 
     /// Must be followed by [`Self::install`] or [`Self::end_audition`].

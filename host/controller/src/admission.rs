@@ -1,0 +1,106 @@
+//! Puts submissions and updates through the chain of admission plugins.
+
+use crate::driver::{Driver, Handle};
+use crate::plugins::Faults;
+use bytes::Bytes;
+use muster_core::{Admitted, Answer, Proposal};
+use muster_model::plan::Site;
+use muster_model::*;
+use muster_runtime::{AdmissionPlugin, Review};
+use muster_wire::SubmitRequest;
+use std::sync::Arc;
+use tokio::sync::oneshot;
+
+/// What became of each job of a message, with warnings for its user.
+pub type Answers = Vec<Result<(Answer, Vec<String>), Refusal>>;
+
+pub struct Chain {
+    /// One that could not be started refuses every job, so that no policy is ever off by accident.
+    pub plugins: Vec<Result<Arc<AdmissionPlugin>, Refusal>>,
+    pub site: Arc<Site>,
+    core: Handle,
+    faults: Faults,
+}
+
+impl Chain {
+    pub fn new(core: Handle, faults: Faults) -> Self {
+        Self { plugins: Vec::new(), site: Arc::default(), core, faults }
+    }
+
+    /// Hands the jobs straight to the core, which answers.
+    pub fn submit(&mut self, owner: User, jobs: Vec<SubmitRequest>, reply: oneshot::Sender<Answers>) {
+        let reviewed: Vec<_> = jobs.into_iter().map(|job| (job.key, self.admit(&owner, job))).collect();
+        self.core.answer(reply, move |driver| {
+            reviewed.into_iter().map(|(key, job)| enter(driver, &owner, key, job)).collect()
+        });
+    }
+
+    pub fn review_updates(&mut self, proposals: Vec<Proposal>) -> Vec<(JobId, Result<Proposal, Refusal>)> {
+        let review = |Proposal { job, stored, request }| {
+            let reviewed = self.review(stored.owner.clone(), request, Bytes::new(), Some(stored.clone()));
+            (job, reviewed.map(|review| Proposal { job, stored, request: review.request }))
+        };
+        proposals.into_iter().map(review).collect()
+    }
+
+    fn admit(
+        &self,
+        owner: &User,
+        SubmitRequest { key, job, other_parts, test_only }: SubmitRequest,
+    ) -> Result<(Admitted, Vec<String>), Refusal> {
+        let Submission { request, script, environment } = job;
+        let origin = Origin {
+            script: Digest::of(&script),
+            environment: Digest::of(&environment),
+            key,
+            ..Origin::default()
+        };
+        let (mut parts, mut warnings) = (Vec::new(), Vec::new());
+        for asked in [request].into_iter().chain(other_parts) {
+            let review = self.review(owner.clone(), asked.clone(), script.clone(), None)?;
+            let mut origin = origin.clone();
+            origin.record_admission(&asked, &review.request);
+            parts.push((review.request, origin));
+            warnings.extend(review.warnings);
+        }
+        Ok((Admitted { owner: owner.clone(), parts, script, environment, test_only }, warnings))
+    }
+
+    fn review(
+        &self,
+        owner: User,
+        request: JobRequest,
+        script: Bytes,
+        stored: Option<Arc<JobSpec>>,
+    ) -> Result<Review, Refusal> {
+        self.plugins.iter().try_fold(
+            Review { owner, request, script, stored, warnings: Vec::new() },
+            |review, plugin| {
+                let plugin = plugin.as_ref().map_err(Refusal::clone)?;
+                plugin.review(review, &self.site).unwrap_or_else(|error| {
+                    self.faults.record(plugin.name(), error.to_string());
+                    Err(RefusalCode::Policy.because(format!("the job could not be checked, since {error}")))
+                })
+            },
+        )
+    }
+}
+
+fn enter(
+    driver: &mut Driver,
+    owner: &User,
+    key: u128,
+    job: Result<(Admitted, Vec<String>), Refusal>,
+) -> Result<(Answer, Vec<String>), Refusal> {
+    // A retry gets its job even if a policy loaded since would refuse it.
+    if let Some(id) = driver.core.submitted_with(owner, key) {
+        return Ok((Answer::Queued(id), Vec::new()));
+    }
+    let (job, mut warnings) = job?;
+    let asks_for_mail =
+        job.parts.iter().flat_map(|(request, _)| &request.mail_events).any(|events| !events.is_empty());
+    if asks_for_mail && driver.core.listeners() == Default::default() {
+        warnings.push("--mail-type has no effect, since this cluster is not set up to send mail".into());
+    }
+    Ok((driver.with_history(|core, past| core.submit(job, past))?, warnings))
+}

@@ -1,0 +1,213 @@
+//! The thread that owns the core. Nothing leaves it before the writes up to it are durable.
+
+use crate::admission::Chain;
+use crate::events::Events;
+use crate::now;
+use crate::planning::Planning;
+use crate::plugins::Users;
+use crate::sessions::Sessions;
+use crate::worker::{Task, Worker, stopping};
+use muster_core::{Core, Effect, Past};
+use muster_model::plan::Site;
+use muster_model::{Exit, Job, JobId, JobState, Refusal};
+use muster_store::{Store, StoreError};
+use rustc_hash::FxHashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use tokio::sync::oneshot;
+
+/// A group is committed once it has this many inputs, however many more are waiting.
+const MAX_INPUTS_A_GROUP: usize = 256;
+/// The longest sleep, so that timers survive a step of the clock.
+const MAX_SLEEP: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Handle(mpsc::Sender<Task<Driver>>);
+
+impl Handle {
+    pub fn new() -> (Self, mpsc::Receiver<Task<Driver>>) {
+        let (sender, inbox) = mpsc::channel();
+        (Self(sender), inbox)
+    }
+
+    pub fn tell(&self, task: impl FnOnce(&mut Driver) + Send + 'static) {
+        // If the thread has stopped, so is the process.
+        let _ = self.0.send(Box::new(task));
+    }
+
+    /// Sends what `task` gives to `reply`, once all that it did is durable.
+    pub fn answer<A: Send + 'static>(
+        &self,
+        reply: oneshot::Sender<A>,
+        task: impl FnOnce(&mut Driver) -> A + Send + 'static,
+    ) {
+        self.tell(|driver| {
+            let answer = task(driver);
+            driver.after_commit.push(Box::new(|| drop(reply.send(answer))));
+        });
+    }
+
+    pub async fn ask<A: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut Driver) -> A + Send + 'static,
+    ) -> Result<A, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.answer(reply, task);
+        answer.await.map_err(stopping)
+    }
+
+    pub fn ask_blocking<A: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut Driver) -> A + Send + 'static,
+    ) -> Result<A, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.answer(reply, task);
+        answer.blocking_recv().map_err(stopping)
+    }
+}
+
+pub struct Driver {
+    pub core: Core,
+    pub sessions: Sessions,
+    pub waiters: FxHashMap<JobId, Vec<oneshot::Sender<Exit>>>,
+    store: Store,
+    planner: Worker<Planning>,
+    /// As admission last heard it.
+    site: Arc<Site>,
+    admission: Worker<Chain>,
+    events: Events,
+    after_commit: Vec<Box<dyn FnOnce() + Send>>,
+    failure: Option<StoreError>,
+}
+
+impl Driver {
+    /// The receiver hears why the thread stopped: after an error, sled works only once reopened.
+    pub fn start(
+        core: Core,
+        store: Store,
+        users: Users,
+        inbox: mpsc::Receiver<Task<Self>>,
+    ) -> io::Result<oneshot::Receiver<StoreError>> {
+        let Users { planner, admission, events, .. } = users;
+        let (stop, stopped) = oneshot::channel();
+        let mut driver = Self {
+            core,
+            sessions: Sessions::default(),
+            waiters: FxHashMap::default(),
+            store,
+            planner,
+            site: Arc::default(),
+            admission,
+            events,
+            after_commit: Vec::new(),
+            failure: None,
+        };
+        std::thread::Builder::new().name("core".into()).spawn(move || {
+            if let Err(error) = driver.run(&inbox) {
+                drop(stop.send(error));
+            }
+        })?;
+        Ok(stopped)
+    }
+
+    fn run(&mut self, inbox: &mpsc::Receiver<Task<Self>>) -> Result<(), StoreError> {
+        loop {
+            let timer = self.core.next_timer().map(|at| Duration::from_millis(at.0.saturating_sub(now().0)));
+            let first = match inbox.recv_timeout(timer.unwrap_or(MAX_SLEEP).min(MAX_SLEEP)) {
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                received => received.ok(),
+            };
+            self.core.advance(now());
+            self.route_effects();
+            for task in first.into_iter().chain(inbox.try_iter()).take(MAX_INPUTS_A_GROUP) {
+                task(self);
+                // At once, so that an order goes to the connection that it was meant for.
+                self.route_effects();
+            }
+            // Before the commit, so that the two overlap. The plan comes back as an input.
+            self.request_pass();
+            let site = self.core.site();
+            if !Arc::ptr_eq(&site, &self.site) {
+                self.site = site.clone();
+                self.admission.tell(|chain| chain.site = site);
+            }
+            self.commit()?;
+        }
+    }
+
+    fn request_pass(&mut self) {
+        if let Some(request) = self.core.take_pass_request() {
+            self.planner.tell(|planning| planning.pass(request));
+        }
+    }
+
+    fn commit(&mut self) -> Result<(), StoreError> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        let writes = self.core.take_writes();
+        if !writes.is_empty() {
+            let began = Instant::now();
+            self.store.commit(writes)?;
+            self.core.record_commit(began.elapsed());
+        }
+        self.sessions.flush(&self.store)?;
+        self.after_commit.drain(..).for_each(|release| release());
+        Ok(())
+    }
+
+    fn route_effects(&mut self) {
+        for effect in self.core.take_effects() {
+            match effect {
+                Effect::Launch { node, spec, origin, launch } => {
+                    self.sessions.launch(node, spec, origin, *launch)
+                }
+                Effect::Order { node, run, order } => self.sessions.order(node, run, order),
+                Effect::Event { event, job, spec } => {
+                    let events = self.events.clone();
+                    self.after_commit.push(Box::new(move || events.send(event, job, spec)));
+                }
+                Effect::Finished { job, exit } => {
+                    let waiters = self.waiters.remove(&job).unwrap_or_default();
+                    self.after_commit.push(Box::new(move || {
+                        waiters.into_iter().for_each(|waiter| waiter.send(exit).unwrap_or(()))
+                    }));
+                }
+            }
+        }
+    }
+
+    /// For the inputs that may name jobs which have left memory.
+    pub fn with_history<A>(&mut self, input: impl FnOnce(&mut Core, Past) -> A) -> A {
+        let failure = std::cell::Cell::new(None);
+        let past = |id: JobId| {
+            let mut jobs: Vec<Job> = Vec::new();
+            let scanned = self.store.scan_history_of(
+                &id.into(),
+                |_| true,
+                |job| {
+                    jobs.extend((job.state != JobState::Requeued).then_some(job));
+                    Ok(true)
+                },
+            );
+            scanned.unwrap_or_else(|error| failure.set(Some(error)));
+            jobs
+        };
+        let answer = input(&mut self.core, &past);
+        self.failure = self.failure.take().or(failure.take());
+        answer
+    }
+
+    /// Whether more is left to remove.
+    pub fn expire_history(&mut self) -> bool {
+        let settings = &self.core.config().settings;
+        // The specs of jobs in memory must still be there after a restart.
+        let keep = (u64::from(settings.history_days) * 86_400).max(settings.keep_finished_seconds.into());
+        let expired =
+            if settings.history_days == 0 { Ok(false) } else { self.store.expire(now().minus_seconds(keep)) };
+        expired.unwrap_or_else(|error| {
+            self.failure = Some(error);
+            false
+        })
+    }
+}

@@ -1,0 +1,204 @@
+//! Accepts local clients and other hosts, and decides whom a host may speak for.
+
+use crate::driver::Driver;
+use crate::requests::Service;
+use crate::sessions::SessionId;
+use bytes::Bytes;
+use muster_model::{Refusal, RefusalCode, User};
+use muster_wire::local::Callers;
+use muster_wire::{
+    FrameReader, FrameWriter, FromNode, Opening, Peer, PluginRequest, Reply, Request, Scope, WireError, quic,
+};
+use quinn::{Connection, Endpoint, RecvStream, SendStream};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
+
+/// The pause after a failed accept, which mostly means that file descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn serve_local(listener: UnixListener, service: Arc<Service>) {
+    let callers = Arc::new(Callers::default());
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(serve_client(stream, callers.clone(), service.clone()))),
+            Err(error) => {
+                tracing::warn!("cannot accept a client: {error}");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn serve_client(
+    mut stream: UnixStream,
+    callers: Arc<Callers>,
+    service: Arc<Service>,
+) -> Result<(), WireError> {
+    let caller = callers.identify(&stream).await?;
+    let (reader, writer) = stream.split();
+    let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer));
+    loop {
+        match reader.read().await {
+            Ok(Some(request)) => {
+                // A client sends nothing while it waits, so anything to read means that it has gone.
+                let gone = async { drop(reader.read::<Request>().await) };
+                service.serve(caller.clone(), request, &mut writer, gone).await?;
+            }
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                return writer.send(&Reply::Refused(RefusalCode::Invalid.because(error.to_string()))).await;
+            }
+        }
+    }
+}
+
+pub async fn serve_hosts(endpoint: Endpoint, service: Arc<Service>) {
+    while let Some(incoming) = endpoint.accept().await {
+        let (address, service) = (incoming.remote_address(), service.clone());
+        tokio::spawn(async move {
+            let served = async { serve_host(incoming.await?, service).await };
+            if let Err(error) = served.await {
+                tracing::info!("the connection from {address} ended: {error}");
+            }
+        });
+    }
+}
+
+async fn serve_host(connection: Connection, service: Arc<Service>) -> Result<(), WireError> {
+    let peer = Arc::new(quic::peer(&connection)?);
+    loop {
+        let (send, receive) = connection.accept_bi().await?;
+        tokio::spawn(serve_stream(
+            FrameWriter::new(send),
+            FrameReader::new(receive),
+            connection.clone(),
+            peer.clone(),
+            service.clone(),
+        ));
+    }
+}
+
+async fn serve_stream(
+    mut writer: FrameWriter<SendStream>,
+    mut reader: FrameReader<RecvStream>,
+    connection: Connection,
+    peer: Arc<Peer>,
+    service: Arc<Service>,
+) -> Result<(), WireError> {
+    match reader.read().await? {
+        Some(Opening::Session) => {
+            let address = connection.remote_address().ip().to_canonical().to_string();
+            let ended = session(writer, reader, address, &peer, &service).await;
+            let reason = ended.unwrap_or_else(|error| error.to_string());
+            tracing::info!("{} has left: {reason}", peer.name);
+            connection.close(0u32.into(), reason.as_bytes());
+            Ok(())
+        }
+        Some(Opening::Forward { caller, request }) => {
+            if !is_public(&request)
+                && let Err(refusal) = vouch(&service, peer, caller.clone()).await
+            {
+                return writer.send(&Reply::Refused(refusal)).await;
+            }
+            let stopped = writer.get_mut().stopped();
+            service.serve(caller, request, &mut writer, async { drop(stopped.await) }).await
+        }
+        Some(Opening::FetchPlugin(digest)) => {
+            let read = tokio::task::spawn_blocking(move || service.plugins.component(digest)).await;
+            writer.send::<Option<Bytes>>(&read.ok().flatten()).await
+        }
+        None => Ok(()),
+    }
+}
+
+/// Whether the answer is the same for everyone, so that it does not matter who asks.
+fn is_public(request: &Request) -> bool {
+    use Request::*;
+    matches!(
+        request,
+        Jobs(_)
+            | History(_)
+            | Cluster { .. }
+            | Wait(_)
+            | Diagnostics { reset: false }
+            | Plugin(PluginRequest::List)
+    )
+}
+
+async fn vouch(service: &Service, peer: Arc<Peer>, caller: User) -> Result<(), Refusal> {
+    let check = move |Driver { core, .. }: &mut Driver| {
+        let whom = match peer.scope {
+            Scope::Admin | Scope::Controller => return Ok(()),
+            _ if core.is_admin(caller.uid) || caller.gid == 0 => "an administrator",
+            Scope::Login => return Ok(()),
+            Scope::Compute
+                if core.node_index(&peer.name).is_some_and(|node| core.has_job_on(node, &caller)) =>
+            {
+                return Ok(());
+            }
+            Scope::Compute => "a user who has no job on it",
+        };
+        Err(RefusalCode::AccessDenied
+            .because(format!("the certificate of {} does not let it speak for {whom}", peer.name)))
+    };
+    service.users.core.ask(check).await?
+}
+
+/// Gives the reason why it ended.
+async fn session(
+    mut writer: FrameWriter<SendStream>,
+    mut reader: FrameReader<RecvStream>,
+    address: String,
+    peer: &Peer,
+    service: &Service,
+) -> Result<String, WireError> {
+    let (core, (sender, mut outgoing)) = (&service.users.core, mpsc::unbounded_channel());
+    let (name, must_be_node) = (peer.name.clone(), peer.scope == Scope::Compute);
+    let open = move |Driver { core, sessions, .. }: &mut Driver| {
+        (!must_be_node || core.node_index(&name).is_some()).then(|| sessions.open(core, name, sender))
+    };
+    let Ok(Some(id)) = core.ask(open).await else {
+        return Ok(format!("the configuration has no node {}", peer.name));
+    };
+    let send = async {
+        while let Some(messages) = outgoing.recv().await {
+            messages.iter().try_for_each(|message| writer.push(message))?;
+            writer.flush().await?;
+        }
+        Ok("it connected again, or the configuration changed".into())
+    };
+    let receive = async {
+        while let Some(first) = reader.read().await? {
+            let mut messages = vec![first];
+            while let Some(next) = reader.buffered()? {
+                messages.push(next);
+            }
+            // Waiting for the commit bounds what a node can queue, and makes the next batch larger.
+            let address = address.clone();
+            let _ = core
+                .ask(move |driver| {
+                    messages.into_iter().for_each(|message| hear(driver, id, &address, message))
+                })
+                .await;
+        }
+        Ok("it closed its session".into())
+    };
+    let ended = tokio::select! { ended = send => ended, ended = receive => ended };
+    core.tell(move |driver| driver.sessions.close(&mut driver.core, id));
+    ended
+}
+
+fn hear(Driver { core, sessions, .. }: &mut Driver, id: SessionId, address: &str, message: FromNode) {
+    let node =
+        if matches!(message, FromNode::Register(_)) { sessions.register(id) } else { sessions.node(id) };
+    let Some(node) = node else { return };
+    match message {
+        FromNode::Register(registration) => core.register(node, address.into(), *registration),
+        FromNode::Reports(reports) => core.report(node, reports),
+        FromNode::Status { hardware, system } => core.node_status(node, hardware, system),
+        FromNode::Drain { reason, by, run } => core.drain(node, reason, by, run),
+        FromNode::Sampled { token, usage } => sessions.sampled(id, token, usage),
+    }
+}

@@ -1,0 +1,200 @@
+//! Answers a client's request.
+
+use crate::driver::Driver;
+use crate::plugins::{Plugins, Users};
+use crate::worker::stopping;
+use crate::{listing, read_config};
+use muster_core::{Answer, Trial, Waited};
+use muster_model::*;
+use muster_store::Store;
+use muster_wire::{FrameWriter, PluginRequest, Reply, Request, SubmitRequest, WireError};
+use std::path::PathBuf;
+use std::sync::Arc;
+use tokio::io::AsyncWrite;
+use tokio::sync::oneshot;
+
+pub struct Service {
+    pub config_path: PathBuf,
+    pub store: Store,
+    pub plugins: Plugins,
+    pub users: Users,
+}
+
+pub fn internal(error: impl std::fmt::Display) -> Refusal {
+    tracing::error!("{error}");
+    RefusalCode::Other.because(error.to_string())
+}
+
+impl Service {
+    /// `gone` completes if the client leaves.
+    pub async fn serve(
+        self: &Arc<Self>,
+        caller: User,
+        request: Request,
+        out: &mut FrameWriter<impl AsyncWrite + Unpin>,
+        gone: impl Future<Output = ()>,
+    ) -> Result<(), WireError> {
+        let core = &self.users.core;
+        let reply = match request {
+            Request::Jobs(filter) => listing::queue(core, filter, out).await?,
+            Request::History(filter) => listing::history(core, &self.store, filter, out).await?,
+            Request::Wait(job) => tokio::select! {
+                exit = self.wait(job) => exit.map(Reply::Ended),
+                () = gone => return Ok(()),
+            },
+            Request::Submit(jobs) => self.submit(caller, jobs).await.map(Reply::Submitted),
+            Request::Cluster { nodes } => {
+                core.ask(move |driver| Reply::Cluster(Box::new(driver.core.cluster_view(nodes)))).await
+            }
+            Request::Act { jobs, action: JobAction::Update(update) } => {
+                self.update(caller, jobs, *update).await.map(Reply::Acted)
+            }
+            Request::Act { jobs, action } => {
+                core.ask(move |driver| Reply::Acted(driver.core.act(&caller, &jobs, &action))).await
+            }
+            Request::Script(job) => self.script(caller, job).await,
+            Request::Usage(job) => self.usage(caller, job).await,
+            Request::UpdateNodes(update) => {
+                done(core.ask(move |driver| driver.core.update_nodes(&caller, update)).await)
+            }
+            Request::UpdatePartition(update) => {
+                done(core.ask(move |driver| driver.core.update_partition(&caller, update)).await)
+            }
+            Request::Reconfigure => self.as_admin(caller, Self::reconfigure).await,
+            Request::Diagnostics { reset } => {
+                let read = move |Driver { core, .. }: &mut Driver| {
+                    reset.then(|| core.require_admin(&caller)).transpose()?;
+                    Ok(Reply::Diagnostics(core.diagnostics(reset)))
+                };
+                core.ask(read).await.flatten()
+            }
+            Request::Plugin(PluginRequest::List) => Ok(Reply::Plugins(self.plugins.list())),
+            Request::Plugin(request) => {
+                self.as_admin(caller, |service| service.plugins.change(request).map(Reply::Plugins)).await
+            }
+        };
+        out.send(&reply.unwrap_or_else(Reply::Refused)).await
+    }
+
+    async fn submit(
+        &self,
+        caller: User,
+        jobs: Vec<SubmitRequest>,
+    ) -> Result<Vec<Result<Submitted, Refusal>>, Refusal> {
+        let (reply, answers) = oneshot::channel();
+        self.users.admission.tell(|chain| chain.submit(caller, jobs, reply));
+        let mut submitted = Vec::new();
+        for answer in answers.await.map_err(stopping)? {
+            submitted.push(match answer {
+                Ok((Answer::Queued(job), warnings)) => Ok(Submitted { job, warnings, forecast: None }),
+                Ok((Answer::Trial(trial), warnings)) => {
+                    Ok(Submitted { job: trial.id, warnings, forecast: Some(self.forecast(trial).await?) })
+                }
+                Err(refusal) => Err(refusal),
+            });
+        }
+        Ok(submitted)
+    }
+
+    async fn forecast(&self, Trial { class, not_before, .. }: Trial) -> Result<Forecast, Refusal> {
+        let core = &self.users.core;
+        core.ask(|driver| driver.core.replan()).await?;
+        let forecaster =
+            self.users.planner.ask(|planning| planning.planner.forecaster()).await.map_err(stopping)?;
+        let found = tokio::task::spawn_blocking(move || forecaster?.forecast(class, not_before))
+            .await
+            .map_err(internal)?;
+        let forecast =
+            core.ask(|driver| found.and_then(|(at, start)| driver.core.forecast(at, &start))).await?;
+        forecast.ok_or_else(|| {
+            RefusalCode::ConfigurationUnavailable
+                .because("the job would be queued, but its partition or its nodes are down")
+        })
+    }
+
+    async fn update(&self, caller: User, jobs: JobFilter, update: JobUpdate) -> Result<Acted, Refusal> {
+        let (core, asked) = (&self.users.core, Arc::new((caller, update)));
+        let (proposals, mut acted) = core
+            .ask({
+                let asked = asked.clone();
+                move |driver| driver.core.propose(&asked.0, &jobs, &asked.1)
+            })
+            .await?;
+        let reviewed =
+            self.users.admission.ask(|chain| chain.review_updates(proposals)).await.map_err(stopping)?;
+        let apply = move |driver: &mut Driver| {
+            for (job, proposal) in reviewed {
+                match proposal.and_then(|proposal| {
+                    driver.with_history(|core, past| core.update(&asked.0, proposal, &asked.1, past))
+                }) {
+                    Ok(()) => acted.changed += 1,
+                    Err(refusal) => acted.refused.push((job, refusal)),
+                }
+            }
+            acted
+        };
+        core.ask(apply).await
+    }
+
+    async fn wait(&self, job: JobId) -> Result<Exit, Refusal> {
+        let (reply, ended) = oneshot::channel();
+        let wait = move |driver: &mut Driver| {
+            let waited = driver.with_history(|core, past| core.wait(job, past))?;
+            if let Waited::Later = waited {
+                let waiters = driver.waiters.entry(job).or_default();
+                waiters.retain(|waiter| !waiter.is_closed());
+                waiters.push(reply);
+            }
+            Ok::<_, Refusal>(waited)
+        };
+        match self.users.core.ask(wait).await?? {
+            Waited::Finished(exit) => Ok(exit),
+            Waited::Later => ended.await.map_err(stopping),
+        }
+    }
+
+    async fn script(&self, caller: User, job: JobRef) -> Result<Reply, Refusal> {
+        let digest = self.users.core.ask(move |driver| driver.core.script(&caller, &job)).await??;
+        self.store.blob(digest).map(Reply::Script).map_err(internal)
+    }
+
+    async fn usage(&self, caller: User, job: JobRef) -> Result<Reply, Refusal> {
+        let sample = move |driver: &mut Driver| {
+            driver.core.script_node(&caller, &job).map(|(node, run)| driver.sessions.sample(node, run))
+        };
+        let usage = self.users.core.ask(sample).await??.await.ok().flatten();
+        usage.map(Reply::Usage).ok_or_else(|| {
+            RefusalCode::NotRunning.because("the job's script is not running, or its node cannot be reached")
+        })
+    }
+
+    /// Runs slow work on a thread of its own.
+    async fn as_admin(
+        self: &Arc<Self>,
+        caller: User,
+        work: impl FnOnce(&Self) -> Result<Reply, Refusal> + Send + 'static,
+    ) -> Result<Reply, Refusal> {
+        self.users.core.ask(move |driver| driver.core.require_admin(&caller)).await??;
+        let service = self.clone();
+        tokio::task::spawn_blocking(move || work(&service)).await.map_err(internal)?
+    }
+
+    fn reconfigure(&self) -> Result<Reply, Refusal> {
+        let config = read_config(&self.config_path)
+            .map_err(|error| RefusalCode::Invalid.because(error.to_string()))?;
+        let core = &self.users.core;
+        let config = core.ask_blocking(|driver| driver.core.check_config(&config).map(|()| config))??;
+        self.plugins.configure(config.plugins.clone())?;
+        done(core.ask_blocking(|Driver { core, sessions, .. }| {
+            // Again, since a job may have started meanwhile on a node that is to go.
+            core.check_config(&config)?;
+            core.reconfigure(config);
+            sessions.follow(core);
+            Ok(())
+        }))
+    }
+}
+
+fn done(outcome: Result<Result<(), Refusal>, Refusal>) -> Result<Reply, Refusal> {
+    outcome.flatten().map(|()| Reply::Done)
+}

@@ -1,0 +1,92 @@
+//! Turns requests into the classes that schedulers reason about, once for each distinct request.
+
+mod explain;
+mod needs;
+mod shapes;
+
+use crate::cluster::Cluster;
+use muster_fit::Class;
+use muster_model::plan::Change;
+use muster_model::{Refusal, Size};
+use rustc_hash::FxHashMap;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use needs::Needs;
+pub use shapes::Layout;
+
+/// What a request comes to on today's cluster.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Resolved {
+    /// Only the choices whose partitions start jobs.
+    pub class: Arc<Class>,
+    /// For each shape of the class.
+    pub layouts: Vec<Vec<Layout>>,
+    /// For each part, the least that it takes.
+    pub sizes: Vec<Size>,
+    /// Why the request can no longer be met.
+    pub problem: Option<Refusal>,
+}
+
+struct Entry {
+    parts: Arc<[Needs]>,
+    resolved: Resolved,
+    holders: u32,
+}
+
+/// Ids are never used twice.
+#[derive(Default)]
+pub struct Classes {
+    /// With the default hasher, since users choose the keys.
+    ids: HashMap<Arc<[Needs]>, u32>,
+    entries: FxHashMap<u32, Entry>,
+    last_id: u32,
+}
+
+impl Classes {
+    pub fn get(&self, id: u32) -> &Resolved {
+        &self.entries[&id].resolved
+    }
+
+    /// Each call needs a [`Self::release`].
+    pub fn hold(&mut self, parts: Vec<Needs>, cluster: &Cluster, changes: &mut Vec<Change>) -> u32 {
+        let id = *self.ids.entry(parts.into()).or_insert_with_key(|parts| {
+            self.last_id += 1;
+            let resolved = shapes::resolve(parts, cluster);
+            changes.push(Change::Class { id: self.last_id, class: resolved.class.clone() });
+            self.entries.insert(self.last_id, Entry { parts: parts.clone(), resolved, holders: 0 });
+            self.last_id
+        });
+        self.share(id)
+    }
+
+    /// Adds a holder.
+    pub fn share(&mut self, id: u32) -> u32 {
+        self.entries.entry(id).and_modify(|entry| entry.holders += 1);
+        id
+    }
+
+    pub fn release(&mut self, id: u32, changes: &mut Vec<Change>) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        entry.holders -= 1;
+        if entry.holders == 0 {
+            self.ids.remove(&entry.parts);
+            self.entries.remove(&id);
+            changes.push(Change::ClassGone(id));
+        }
+    }
+
+    /// Works every class out again, if the cluster has changed.
+    pub fn follow(&mut self, cluster: &mut Cluster, changes: &mut Vec<Change>) {
+        if !std::mem::take(&mut cluster.reshaped) {
+            return;
+        }
+        for (&id, entry) in &mut self.entries {
+            let resolved = shapes::resolve(&entry.parts, cluster);
+            if resolved != entry.resolved {
+                changes.push(Change::Class { id, class: resolved.class.clone() });
+                entry.resolved = resolved;
+            }
+        }
+    }
+}

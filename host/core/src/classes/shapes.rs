@@ -1,0 +1,330 @@
+//! From a request to the shapes in which it could run.
+
+use super::{Needs, Resolved, explain};
+use crate::cluster::Cluster;
+use muster_fit::{CPUS, Class, Demand, MEMORY, NodeSet, Quota, Shape, Spread};
+use muster_model::config::PartitionState;
+use muster_model::constraint::{Constraint, Expr};
+use muster_model::{Memory, Per, Refusal, RefusalCode, Size};
+use std::sync::Arc;
+
+/// How many sizes are tried of a job that takes a range of node counts.
+const MAX_SIZES: u32 = 16;
+/// The most shapes that one request may come to.
+const MAX_CHOICES: usize = 256;
+
+/// How a job's tasks follow from its units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    UnitsAreTasks,
+    PerNode(u32),
+    /// This many in all, dealt evenly.
+    Even(u32),
+}
+
+impl Layout {
+    /// The tasks on the node at `position` among `nodes`, which holds `units`.
+    pub fn tasks(self, units: u32, position: u32, nodes: u32) -> u32 {
+        match self {
+            Self::UnitsAreTasks => units,
+            Self::PerNode(tasks) => tasks,
+            Self::Even(tasks) => tasks / nodes + u32::from(position < tasks % nodes),
+        }
+    }
+}
+
+type Choice = (Shape, Layout);
+
+pub fn resolve(parts: &[Needs], cluster: &Cluster) -> Resolved {
+    let possible = match parts.iter().map(|needs| choices(needs, cluster)).collect::<Result<Vec<_>, _>>() {
+        Ok(possible) => possible,
+        Err(problem) => return Resolved { problem: Some(problem), ..Resolved::default() },
+    };
+    let least = |choices: &Vec<Choice>| {
+        choices.iter().map(|choice| size(choice, cluster)).min_by_key(|size| size.nodes)
+    };
+    let sizes = possible.iter().filter_map(least).collect();
+    let starts_jobs = |(shape, _): &Choice| {
+        matches!(
+            cluster.partitions[shape.partition as usize].0.state,
+            PartitionState::Up | PartitionState::Drain
+        )
+    };
+    let mut open: Vec<Vec<Choice>> = vec![Vec::new()];
+    for part in possible {
+        let with_part = |earlier: &Vec<Choice>| {
+            part.iter()
+                .filter(|choice| starts_jobs(choice))
+                .map(|choice| [&earlier[..], std::slice::from_ref(choice)].concat())
+                .collect::<Vec<_>>()
+        };
+        open = open.iter().flat_map(with_part).take(MAX_CHOICES).collect();
+    }
+    let (choices, layouts) = open.into_iter().map(|parts| parts.into_iter().unzip()).unzip();
+    Resolved { class: Arc::new(Class { choices }), layouts, sizes, problem: None }
+}
+
+/// The shapes that some idle nodes could hold, best first. There is at least one.
+fn choices(needs: &Needs, cluster: &Cluster) -> Result<Vec<Choice>, Refusal> {
+    let partitions =
+        needs.partitions.iter().map(|name| cluster.partition(name)).collect::<Result<Vec<_>, _>>()?;
+    let parse = |text: &Option<String>| {
+        let Some(text) = text else { return Ok(None) };
+        let constraint: Constraint =
+            text.parse().map_err(|error| RefusalCode::InvalidFeature.because(format!("{error}")))?;
+        explain::known_features(&constraint, cluster)?;
+        Ok::<_, Refusal>(Some(constraint))
+    };
+    let (constraint, prefer) = (parse(&needs.constraint)?, parse(&needs.prefer)?);
+    let mut found = Vec::new();
+    if prefer.is_some() {
+        let preferred = partitions
+            .iter()
+            .filter_map(|&partition| in_partition(needs, prefer.as_ref(), partition, cluster).ok());
+        found.extend(preferred.flatten());
+    }
+    let mut refusal = None;
+    for &partition in &partitions {
+        match in_partition(needs, constraint.as_ref(), partition, cluster) {
+            Ok(choices) => found.extend(choices),
+            Err(why) => refusal = refusal.or(Some(why)),
+        }
+    }
+    found.truncate(MAX_CHOICES);
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    let mut refusal = refusal.unwrap_or_else(|| {
+        RefusalCode::NoDefaultPartition
+            .because("the cluster has no default partition, so name one with --partition.")
+    });
+    let fitting = (0..)
+        .zip(&cluster.partitions)
+        .filter(|&(other, _)| in_partition(needs, constraint.as_ref(), other, cluster).is_ok());
+    let names: Vec<_> = fitting.map(|(_, (partition, _))| partition.name.as_str()).collect();
+    if !names.is_empty() {
+        refusal.detail += &format!("\nIt would fit in partition {}.", names.join(" or "));
+    }
+    Err(refusal)
+}
+
+fn in_partition(
+    needs: &Needs,
+    constraint: Option<&Constraint>,
+    index: u32,
+    cluster: &Cluster,
+) -> Result<Vec<Choice>, Refusal> {
+    let (partition, members) = &cluster.partitions[index as usize];
+    if let Some(most) = partition.max_time.filter(|&most| needs.time_limit > most) {
+        let detail = format!(
+            "the job asks for {}; partition {} allows at most {most}.",
+            needs.time_limit, partition.name
+        );
+        return Err(RefusalCode::InvalidTimeLimit.because(detail));
+    }
+    let named =
+        |list: &Option<String>| list.as_deref().map_or(Ok(NodeSet::default()), |list| cluster.node_set(list));
+    let (mut required, excluded) = (named(&needs.required_nodes)?, named(&needs.excluded_nodes)?);
+    // A list of more nodes than the job may have is a list to choose from.
+    let shortlist =
+        needs.nodes.is_some_and(|nodes| required.len() > nodes.max).then(|| std::mem::take(&mut required));
+    let matching = |nodes: &NodeSet, expr: &Expr| -> NodeSet {
+        nodes.iter().filter(|&node| expr.matches(&cluster.nodes[node as usize].hardware.features)).collect()
+    };
+    let suits = |&node: &u32| {
+        let hardware = &cluster.nodes[node as usize].hardware;
+        !excluded.contains(node)
+            && shortlist.as_ref().is_none_or(|shortlist| shortlist.contains(node))
+            && hardware.tmp_mib >= needs.min_tmp_mib
+            && hardware.sockets >= needs.min_sockets
+            && hardware.cores_per_socket >= needs.min_cores_per_socket
+            && hardware.threads_per_core >= needs.threads_per_core.unwrap_or(0)
+            && constraint
+                .and_then(|constraint| constraint.every_node.as_ref())
+                .is_none_or(|expr| expr.matches(&hardware.features))
+    };
+    let suitable: NodeSet = members.iter().filter(suits).collect();
+    let (alternatives, counts) =
+        constraint.map_or((&[][..], &[][..]), |constraint| (&constraint.alternatives, &constraint.counts));
+    let mut pools: Vec<NodeSet> = alternatives.iter().map(|expr| matching(&suitable, expr)).collect();
+    if pools.is_empty() {
+        pools.push(suitable.clone());
+    }
+
+    let quotas: Vec<Quota> = counts
+        .iter()
+        .map(|(expr, count)| Quota { nodes: matching(&suitable, expr), count: *count })
+        .collect();
+    let quota_nodes = quotas.iter().map(|quota| quota.count).fold(0, u32::saturating_add);
+    let least = required.len().max(if needs.nodes.is_some() { 1 } else { quota_nodes }).max(1);
+    let most = partition.max_nodes.unwrap_or(u32::MAX).min(members.len());
+    let base = Shape {
+        partition: index,
+        time_limit: needs.time_limit.0,
+        spread: Spread {
+            required,
+            quotas,
+            max_switches: needs.max_switches.unwrap_or(u32::MAX),
+            ..Spread::default()
+        },
+        memory_per_cpu: if let Some(Memory::PerCpu(mib)) = needs.memory { mib } else { 0 },
+        whole_cores: needs.threads_per_core == Some(1),
+        exclusive: needs.exclusive || partition.exclusive,
+        all_memory: needs.memory == Some(Memory::PerNode(0)),
+        licenses: needs
+            .licenses
+            .iter()
+            .map(|asked| explain::license(asked, cluster))
+            .collect::<Result<_, _>>()?,
+        ..Shape::default()
+    };
+    let (mut found, mut unfit) = (Vec::new(), None);
+    for eligible in pools {
+        let forms = Form::all(needs, least, most, eligible.len())
+            .map_err(|nodes| explain::too_many_nodes(nodes, most, partition))?;
+        for form in forms.into_iter().take(MAX_CHOICES - found.len()) {
+            let shape = form.shape(needs, Shape { eligible: eligible.clone(), ..base.clone() }, cluster)?;
+            if !shape.spread.could_fit(&cluster.ledger.idle_offers(&shape, true)) {
+                unfit = Some(shape);
+                continue;
+            }
+            found.push((shape, form.layout));
+            if matches!(form.layout, Layout::Even(_)) {
+                break;
+            }
+        }
+    }
+    match unfit.filter(|_| found.is_empty()) {
+        Some(shape) => Err(explain::unfit(needs, &shape, cluster)),
+        None => Ok(found),
+    }
+}
+
+/// One way to lay a request out, before its resources are counted.
+struct Form {
+    layout: Layout,
+    units: u32,
+    nodes: (u32, u32),
+    /// The units are those of the resource that is asked for by the job as a whole.
+    units_are_devices: bool,
+}
+
+impl Form {
+    /// Best first, and at least one. The error is the number of nodes, if it is more than `most`.
+    fn all(needs: &Needs, least: u32, most: u32, eligible: u32) -> Result<Vec<Self>, u32> {
+        let clip = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        let (mut tasks, mut nodes, mut devices) =
+            (needs.tasks, needs.nodes.map(|nodes| (nodes.min, nodes.max)), None);
+        if let Some(total) = needs.gres.iter().find(|gres| gres.per == Per::Job) {
+            match (needs.count(&total.name, Per::Task), needs.count(&total.name, Per::Node)) {
+                (0, 0) => devices = Some(clip(total.count)),
+                (0, each) => {
+                    nodes =
+                        nodes.or(Some((clip(total.count.div_ceil(each)), clip(total.count.div_ceil(each)))))
+                }
+                (each, _) => tasks = tasks.or(Some(clip(total.count.div_ceil(each)))),
+            }
+        }
+        if let (Some(tasks), Some(each), None) = (tasks, needs.tasks_per_node, nodes) {
+            nodes = Some((tasks.div_ceil(each), tasks.div_ceil(each)));
+        }
+        let open_ended = !needs.overcommit && (tasks.is_some() || devices.is_some());
+        let (min, max) = nodes.unwrap_or((1, if open_ended { u32::MAX } else { 1 }));
+        let min = min.min(tasks.unwrap_or(min)).max(least);
+        if min > most {
+            return Err(min);
+        }
+        let max = max.min(most).min(eligible).min(tasks.unwrap_or(max)).min(devices.unwrap_or(max)).max(min);
+        let per_node = Layout::PerNode(needs.tasks_per_node.unwrap_or(1));
+        let exactly = |count, layout| Self {
+            layout,
+            units: devices.unwrap_or(count),
+            nodes: (count, count),
+            units_are_devices: devices.is_some(),
+        };
+        let sizes = (max - min).min(MAX_SIZES - 1);
+        let size = |step| min + clip(u64::from(max - min) * u64::from(step) / u64::from(sizes.max(1)));
+        Ok(match (tasks, devices) {
+            (Some(tasks), None) if !needs.overcommit => vec![Self {
+                layout: Layout::UnitsAreTasks,
+                units: tasks,
+                nodes: (min, max),
+                units_are_devices: false,
+            }],
+            (None, Some(units)) => {
+                vec![Self { layout: per_node, units, nodes: (min, max), units_are_devices: true }]
+            }
+            // Only the first of these that the nodes could hold is kept.
+            (Some(tasks), _) => (min..=max).map(|count| exactly(count, Layout::Even(tasks))).collect(),
+            (None, None) => (0..=sizes).rev().map(|step| exactly(size(step), per_node)).collect(),
+        })
+    }
+
+    fn shape(&self, needs: &Needs, mut shape: Shape, cluster: &Cluster) -> Result<Shape, Refusal> {
+        (shape.spread.units, shape.spread.min_nodes, shape.spread.max_nodes) =
+            (self.units, self.nodes.0, self.nodes.1);
+        // Each count is a pair: for each node, and for each unit.
+        let tasks: (u64, u64) = match self.layout {
+            Layout::UnitsAreTasks => (0, 1),
+            Layout::PerNode(tasks) => (tasks.into(), 0),
+            Layout::Even(tasks) => (tasks.div_ceil(self.nodes.0).into(), 0),
+        };
+        shape.max_units_per_node = match self.layout {
+            Layout::UnitsAreTasks => needs.tasks_per_node.unwrap_or(u32::MAX),
+            _ if self.units_are_devices => u32::MAX,
+            _ => 1,
+        };
+        let times = |(per_node, per_unit): (u64, u64), by: u64| {
+            (per_node.saturating_mul(by), per_unit.saturating_mul(by))
+        };
+        let demand = |resource: usize, (per_node, per_unit)| Demand {
+            resource: resource as u32,
+            per_node,
+            per_unit,
+            at_least: 0,
+        };
+        let mut gpus = (0u64, 0u64);
+        for gres in &needs.gres {
+            let count = match gres.per {
+                Per::Job if self.units_are_devices => (0, 1),
+                Per::Job => (0, 0),
+                Per::Node => (gres.count, 0),
+                Per::Task => times(tasks, gres.count),
+            };
+            shape.demands.extend(
+                explain::gres_resources(gres, cluster)?.into_iter().map(|resource| demand(resource, count)),
+            );
+            if gres.name == "gpu" {
+                gpus = (gpus.0.saturating_add(count.0), gpus.1.saturating_add(count.1));
+            }
+        }
+        let for_tasks = times(if needs.overcommit { (1, 0) } else { tasks }, needs.cpus_per_task.into());
+        let for_gpus = times(gpus, needs.cpus_per_gpu.into());
+        let at_least = for_tasks.0.max(for_gpus.0).max(needs.min_cpus_per_node.into());
+        shape.demands.push(Demand { at_least, ..demand(CPUS, (0, for_tasks.1.max(for_gpus.1))) });
+        match needs.memory {
+            Some(Memory::PerNode(mib)) => shape.demands.push(demand(MEMORY, (mib, 0))),
+            Some(Memory::PerGpu(mib)) => shape.demands.push(demand(MEMORY, times(gpus, mib))),
+            _ => {}
+        }
+        Ok(shape)
+    }
+}
+
+/// The least that a choice takes.
+fn size((shape, layout): &Choice, cluster: &Cluster) -> Size {
+    let roomiest = cluster.ledger.idle_offers(shape, true).iter().map(|offer| offer.units).max().unwrap_or(1);
+    let units = shape.spread.units;
+    let nodes = units.div_ceil(roomiest).max(shape.spread.min_nodes);
+    let sum = |of: &dyn Fn(u32, u32) -> u64| {
+        (0..nodes).map(|at| of(Layout::Even(units).tasks(0, at, nodes), at)).fold(0, u64::saturating_add)
+    };
+    let cpus = sum(&|units, _| shape.asked(CPUS, units));
+    Size {
+        nodes,
+        tasks: sum(&|units, at| layout.tasks(units, at, nodes).into()) as u32,
+        cpus: cpus as u32,
+        memory_mib: sum(&|units, _| shape.asked(MEMORY, units))
+            .saturating_add(cpus.saturating_mul(shape.memory_per_cpu)),
+    }
+}

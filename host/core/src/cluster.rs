@@ -1,0 +1,259 @@
+//! Nodes, partitions and licences, and the small integers by which plugins know them.
+
+use muster_fit::{Amount, Ledger, NodeSet};
+use muster_model::config::{Config, NodeGroup, Partition};
+use muster_model::plan::{Change, FIRST_GRES, GresPool, ResourceName, Site, SwitchLinks};
+use muster_model::record::NodeRecord;
+use muster_model::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Node {
+    pub name: String,
+    /// None once the node has left the configuration. Its index is never given to another.
+    pub declared: Option<Arc<NodeGroup>>,
+    pub record: NodeRecord,
+    /// From the record, the declaration and any override.
+    pub hardware: Hardware,
+    pub link: Option<Link>,
+    pub system: Option<System>,
+    pub pool: GresPool,
+    pub busy_cpus: NodeSet,
+    pub jobs: BTreeSet<JobId>,
+    /// Runs that the node has and should not. It takes no work until they are gone.
+    pub stale: FxHashSet<RunId>,
+}
+
+pub struct Link {
+    pub keeper: u64,
+    pub address: String,
+}
+
+impl Node {
+    pub fn weight(&self) -> u32 {
+        self.record.weight.or(self.declared.as_ref().and_then(|declared| declared.weight)).unwrap_or(1)
+    }
+}
+
+#[derive(Default)]
+pub struct Cluster {
+    pub config: Config,
+    pub nodes: Vec<Node>,
+    /// The configured nodes, in the configuration's order.
+    pub order: Vec<u32>,
+    pub partitions: Vec<(Partition, NodeSet)>,
+    pub partition_updates: Vec<PartitionUpdate>,
+    pub ledger: Ledger,
+    pub resources: Vec<ResourceName>,
+    pub licenses: Vec<String>,
+    /// Whether what nodes and partitions can hold has changed since the classes were worked out.
+    pub reshaped: bool,
+    by_name: FxHashMap<String, u32>,
+    site: Option<Arc<Site>>,
+}
+
+/// For the lists of a configuration, which has been checked.
+fn names(list: &str) -> Vec<String> {
+    hostlist::expand(list).unwrap_or_default()
+}
+
+impl Cluster {
+    pub fn configure(&mut self, config: Config, changes: &mut Vec<Change>) {
+        self.nodes.iter_mut().for_each(|node| node.declared = None);
+        self.order.clear();
+        for group in &config.nodes {
+            let declared = Arc::new(NodeGroup { names: String::new(), ..group.clone() });
+            for name in names(&group.names) {
+                let index = self.intern_node(&name);
+                self.nodes[index as usize].declared = Some(declared.clone());
+                self.order.push(index);
+            }
+        }
+        self.config = config;
+        (0..self.nodes.len() as u32).for_each(|index| self.refresh(index, changes));
+
+        let switches = &self.config.switches;
+        let positions: FxHashMap<&str, u32> =
+            switches.iter().map(|switch| switch.name.as_str()).zip(0..).collect();
+        let links = |switch: &config::Switch| SwitchLinks {
+            nodes: self.node_set(&switch.nodes).unwrap_or_default(),
+            switches: names(&switch.switches)
+                .iter()
+                .filter_map(|name| positions.get(name.as_str()).copied())
+                .collect(),
+        };
+        changes.push(Change::Switches(switches.iter().map(links).collect()));
+
+        let new: Vec<_> =
+            self.config.licenses.keys().filter(|name| !self.licenses.contains(name)).cloned().collect();
+        self.licenses.extend(new);
+        for (resource, name) in (0..).zip(&self.licenses) {
+            let total = Amount { resource, count: self.config.licenses.get(name).copied().unwrap_or(0) };
+            self.ledger.set_license(total);
+            changes.push(Change::License(total));
+        }
+        self.build_partitions();
+    }
+
+    pub fn intern_node(&mut self, name: &str) -> u32 {
+        self.by_name.get(name).copied().unwrap_or_else(|| {
+            self.by_name.insert(name.into(), self.nodes.len() as u32);
+            self.nodes.push(Node { name: name.into(), ..Node::default() });
+            self.nodes.len() as u32 - 1
+        })
+    }
+
+    pub fn build_partitions(&mut self) {
+        let mut partitions = self.config.partitions.clone();
+        for update in &self.partition_updates {
+            for partition in &mut partitions {
+                if partition.name != update.name {
+                    partition.default &= update.default != Some(true);
+                    continue;
+                }
+                partition.state = update.state.unwrap_or(partition.state);
+                partition.default = update.default.unwrap_or(partition.default);
+                partition.nodes = update.nodes.clone().unwrap_or(std::mem::take(&mut partition.nodes));
+                partition.default_time = update.default_time.or(partition.default_time);
+                partition.max_time = update.max_time.or(partition.max_time);
+                partition.max_nodes =
+                    update.max_nodes.map_or(partition.max_nodes, |most| (most != u32::MAX).then_some(most));
+            }
+        }
+        let resolve = |partition: Partition| {
+            let nodes = self.partition_nodes(&partition.nodes).unwrap_or_default();
+            (Partition { nodes: self.host_list(nodes.iter()), ..partition }, nodes)
+        };
+        self.partitions = partitions.into_iter().map(resolve).collect();
+        (self.reshaped, self.site) = (true, None);
+    }
+
+    /// Works a node's hardware and availability out again, and tells the planner of any change.
+    pub fn refresh(&mut self, index: u32, changes: &mut Vec<Change>) {
+        let node = &self.nodes[index as usize];
+        let declared = node.declared.clone().unwrap_or_default();
+        let mut hardware = node.record.hardware.clone().unwrap_or_else(|| declared.declared_hardware());
+        let given = node.record.features.as_ref().unwrap_or(&declared.features);
+        hardware.features.retain(|feature| !declared.features.contains(feature) && !given.contains(feature));
+        hardware.features.splice(0..0, given.iter().cloned());
+
+        let mut total = vec![hardware.cpus.into(), hardware.memory_mib];
+        for gres in &hardware.gres {
+            for resource in self.intern_gres(&gres.name, &gres.model, changes) {
+                total.resize(total.len().max(resource + 1), 0);
+                total[resource] = total[resource].saturating_add(gres.count);
+            }
+        }
+        let node = &mut self.nodes[index as usize];
+        let cpus_per_core =
+            (hardware.cpus / hardware.sockets.saturating_mul(hardware.cores_per_socket).max(1)).max(1);
+        let counts = muster_fit::Node {
+            total,
+            cpus_per_core,
+            grain: if self.config.settings.share_cores { 1 } else { cpus_per_core },
+            weight: node.weight(),
+            up: node.declared.is_some()
+                && node.link.is_some()
+                && node.record.outage.is_none()
+                && node.stale.is_empty(),
+        };
+        let rebuilt = node.hardware != hardware;
+        if rebuilt {
+            node.pool.gres.clone_from(&hardware.gres);
+            node.hardware = hardware;
+            (self.reshaped, self.site) = (true, None);
+        }
+        if rebuilt || self.ledger.get(index) != Some(&counts) {
+            self.ledger.set_node(index, counts.clone());
+            changes.push(Change::Node { index, node: counts, gres: node.pool.gres.clone() });
+        }
+    }
+
+    /// The resources that a device counts towards: its name's, and its model's if it has one.
+    pub fn intern_gres(
+        &mut self,
+        name: &str,
+        model: &Option<String>,
+        changes: &mut Vec<Change>,
+    ) -> Vec<usize> {
+        let intern = |model: Option<String>| {
+            self.resource(name, model.as_deref()).unwrap_or_else(|| {
+                self.resources.push(ResourceName { name: name.into(), model });
+                changes.push(Change::Resources(self.resources.as_slice().into()));
+                FIRST_GRES + self.resources.len() - 1
+            })
+        };
+        [None].into_iter().chain(model.clone().map(Some)).map(intern).collect()
+    }
+
+    pub fn resource(&self, name: &str, model: Option<&str>) -> Option<usize> {
+        self.resources
+            .iter()
+            .position(|known| known.name == name && known.model.as_deref() == model)
+            .map(|at| FIRST_GRES + at)
+    }
+
+    pub fn license(&self, request: &LicenseRequest) -> Option<Amount> {
+        self.licenses
+            .iter()
+            .position(|name| *name == request.name)
+            .map(|at| Amount { resource: at as u32, count: request.count })
+    }
+
+    pub fn node_index(&self, name: &str) -> Option<u32> {
+        self.by_name.get(name).copied().filter(|&index| self.nodes[index as usize].declared.is_some())
+    }
+
+    pub fn node_set(&self, list: &str) -> Result<NodeSet, Refusal> {
+        let invalid = |detail| RefusalCode::InvalidNodeName.because(detail);
+        let names = hostlist::expand(list).map_err(|error| invalid(error.to_string()))?;
+        names
+            .iter()
+            .map(|name| {
+                self.node_index(name).ok_or_else(|| invalid(format!("the cluster has no node {name}")))
+            })
+            .collect()
+    }
+
+    /// Like [`Self::node_set`], and it takes `ALL`.
+    pub fn partition_nodes(&self, list: &str) -> Result<NodeSet, Refusal> {
+        if list.eq_ignore_ascii_case("all") {
+            Ok(self.order.iter().copied().collect())
+        } else {
+            self.node_set(list)
+        }
+    }
+
+    pub fn host_list(&self, nodes: impl Iterator<Item = u32>) -> String {
+        hostlist::fold(nodes.map(|index| &self.nodes[index as usize].name))
+    }
+
+    pub fn partition(&self, name: &str) -> Result<u32, Refusal> {
+        let found = self.partitions.iter().position(|(partition, _)| partition.name == name);
+        found.map(|at| at as u32).ok_or_else(|| {
+            let known: Vec<_> =
+                self.partitions.iter().map(|(partition, _)| partition.name.as_str()).collect();
+            RefusalCode::InvalidPartition
+                .because(format!("there is no partition {name}; the cluster has {}.", known.join(", ")))
+        })
+    }
+
+    pub fn site(&mut self) -> Arc<Site> {
+        let least_memory = |nodes: &NodeSet| {
+            let hardware = nodes.iter().map(|index| &self.nodes[index as usize].hardware);
+            hardware.filter_map(|hardware| hardware.memory_mib.checked_div(hardware.cpus.into())).min()
+        };
+        let build = || Site {
+            cluster: self.config.cluster.clone(),
+            settings: self.config.settings.clone(),
+            partitions: self
+                .partitions
+                .iter()
+                .map(|(partition, nodes)| (partition.clone(), least_memory(nodes)))
+                .collect(),
+        };
+        self.site.get_or_insert_with(|| Arc::new(build())).clone()
+    }
+}

@@ -1,0 +1,85 @@
+//! Rebuilds the core from what was stored.
+
+use crate::Core;
+use crate::cluster::Cluster;
+use muster_model::config::Config;
+use muster_model::record::{Stored, Write};
+use muster_model::*;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// A stored job names a spec that is not there.
+#[derive(Debug, thiserror::Error)]
+#[error("the store is damaged: the request of job {0} is missing")]
+pub struct MissingSpec(JobId);
+
+impl Core {
+    /// `own_uid` is the user who runs the controller.
+    pub fn load(config: Config, stored: Stored, own_uid: u32, now: Timestamp) -> Result<Self, MissingSpec> {
+        let (mut cluster, mut changes) = (Cluster::default(), Vec::new());
+        cluster.partition_updates = stored.partitions;
+        let mut records: FxHashMap<_, _> = stored.nodes.into_iter().collect();
+        let configured =
+            config.nodes.iter().flat_map(|group| hostlist::expand(&group.names).unwrap_or_default());
+        let in_use = stored
+            .jobs
+            .iter()
+            .filter(|job| job.state.is_active())
+            .flat_map(|job| &job.allocation)
+            .flat_map(|allocation| &allocation.nodes);
+        for name in configured.chain(in_use.map(|share| share.node.clone())) {
+            let index = cluster.intern_node(&name);
+            let node = &mut cluster.nodes[index as usize];
+            node.record = records.remove(&node.name).unwrap_or(std::mem::take(&mut node.record));
+        }
+        cluster.configure(config, &mut changes);
+        let mut core = Self {
+            now,
+            own_uid,
+            cluster,
+            classes: Default::default(),
+            table: Default::default(),
+            queue: Default::default(),
+            counters: stored.counters,
+            saved_counters: stored.counters,
+            timers: Default::default(),
+            dependents: Default::default(),
+            news: Vec::new(),
+            waited_for: Default::default(),
+            drains: Default::default(),
+            listeners: Default::default(),
+            started: now,
+            counts: Diagnostics { since: now, ..Diagnostics::default() },
+            writes: Vec::new(),
+            effects: Vec::new(),
+            changes,
+        };
+
+        let share = |mut spec: JobSpec| {
+            (spec.id, (Arc::from(spec.origin.take().unwrap_or_default()), Arc::new(spec)))
+        };
+        let specs: FxHashMap<SpecId, (Arc<Origin>, Arc<JobSpec>)> =
+            stored.specs.into_iter().map(share).collect();
+        for job in stored.jobs {
+            let (origin, spec) = specs.get(&job.spec).cloned().ok_or(MissingSpec(job.id))?;
+            let (id, state, end) = (job.id, job.state, job.end);
+            core.table.restore(job, spec, origin);
+            if state.is_finished() {
+                core.table.finished.push_back((end.unwrap_or(now), id));
+            } else if state.is_active() {
+                core.occupy(id, true);
+            }
+            core.watch(id);
+        }
+        core.table.finished.make_contiguous().sort_unstable();
+        for (array, summary) in stored.arrays {
+            match core.table.families.get_mut(&array) {
+                Some(family) => family.summary = summary,
+                None => core.writes.push(Write::Array(array, None)),
+            }
+        }
+        let orphans = stored.blobs.into_iter().filter(|blob| !core.table.has_blob(blob));
+        core.writes.extend(orphans.map(|blob| Write::Blob(blob, None)));
+        Ok(core)
+    }
+}

@@ -1,0 +1,247 @@
+//! Nodes coming and going, and an administrator's changes to nodes and partitions.
+
+use crate::cluster::Link;
+use crate::runs::{Progress, stop_cause};
+use crate::submit::check_text;
+use crate::{Core, Effect};
+use muster_model::config::{Config, NodeGroup};
+use muster_model::plan::Site;
+use muster_model::record::{NodeRecord, Write};
+use muster_model::*;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+const MAX_REASON_BYTES: usize = 1024;
+
+impl Core {
+    pub fn node_index(&self, name: &str) -> Option<u32> {
+        self.cluster.node_index(name)
+    }
+
+    /// None for a host that runs no jobs.
+    pub fn declared(&self, name: &str) -> Option<NodeGroup> {
+        let declared = self.cluster.nodes[self.node_index(name)? as usize].declared.as_deref()?;
+        Some(NodeGroup { names: name.into(), ..declared.clone() })
+    }
+
+    pub fn site(&mut self) -> Arc<Site> {
+        self.cluster.site()
+    }
+
+    /// Whether this user has a job on the node, so that the node may speak for them.
+    pub fn has_job_on(&self, node: u32, user: &User) -> bool {
+        let mut owners = self.cluster.nodes[node as usize].jobs.iter().map(|&id| &self.table[id].spec.owner);
+        owners.any(|owner| (owner.uid, owner.gid) == (user.uid, user.gid))
+    }
+
+    /// Reconciles with a node's whole state, so that it never matters which side restarted.
+    pub fn register(&mut self, index: u32, address: String, registration: Registration) {
+        let Registration { hardware, system, keeper, runs } = registration;
+        let node = &mut self.cluster.nodes[index as usize];
+        node.link = Some(Link { keeper, address });
+        node.stale.clear();
+        let mut known: FxHashMap<RunId, Option<RunReport>> = runs.into_iter().collect();
+        let jobs: Vec<_> = node.jobs.iter().map(|&id| self.table[id].job.clone()).collect();
+
+        // Every run's progress is set before any report is acted on, since jobs may end together.
+        let mut reports = Vec::new();
+        for job in &jobs {
+            let Some(at) = self.locate(index, job.run()) else { continue };
+            let never_arrived =
+                job.allocation.as_ref().is_some_and(|allocation| allocation.nodes[at].keeper == keeper);
+            let report = known.remove(&job.run());
+            self.set_progress(
+                job.id,
+                at,
+                if report.is_none() && never_arrived { Progress::Unsent } else { Progress::Launched },
+            );
+            match report {
+                Some(Some(RunReport::Ended(end))) => reports.push((job.run(), RunReport::Ended(end))),
+                Some(ready) => {
+                    reports.extend(ready.map(|ready| (job.run(), ready)));
+                    self.effects.extend(missed_order(job).map(|order| Effect::Order {
+                        node: index,
+                        run: job.run(),
+                        order,
+                    }));
+                }
+                None if never_arrived => {}
+                None => reports.push((job.run(), RunReport::Ended(RunEnd::Lost))),
+            }
+        }
+        for (run, report) in known {
+            if let Some(ended @ RunReport::Ended(_)) = report {
+                reports.push((run, ended));
+            } else {
+                self.cluster.nodes[index as usize].stale.insert(run);
+                self.effects.push(Effect::Order {
+                    node: index,
+                    run,
+                    order: RunOrder::Stop(StopCause::NodeFailure),
+                });
+            }
+        }
+        reports.into_iter().for_each(|(run, report)| self.hear(index, run, report));
+        for job in jobs {
+            self.launch(job.id);
+            self.try_finish(job.id);
+            self.table.unsettled.insert(job.id);
+        }
+        self.node_status(index, hardware, system);
+        self.settle();
+    }
+
+    pub fn node_status(&mut self, index: u32, hardware: Hardware, system: System) {
+        let node = &mut self.cluster.nodes[index as usize];
+        node.system = Some(system);
+        if node.record.hardware.as_ref() == Some(&hardware) {
+            self.cluster.refresh(index, &mut self.changes);
+        } else {
+            self.edit_node(index, |record, _| record.hardware = Some(hardware));
+        }
+    }
+
+    /// The node takes no new jobs. Those that it has go on, and are heard of when it returns.
+    pub fn disconnect(&mut self, index: u32) {
+        self.cluster.nodes[index as usize].link = None;
+        self.cluster.refresh(index, &mut self.changes);
+        self.cluster.nodes[index as usize].jobs.clone().into_iter().for_each(|id| self.try_finish(id));
+        self.settle();
+    }
+
+    /// A plugin on the node found it at fault.
+    pub fn drain(&mut self, index: u32, reason: String, by: String, run: Option<RunId>) {
+        self.drain_for(index, run.map(|run| run.job), reason, by);
+        self.settle();
+    }
+
+    pub fn update_nodes(&mut self, caller: &User, update: NodeUpdate) -> Result<(), Refusal> {
+        self.require_admin(caller)?;
+        let nodes = self.cluster.partition_nodes(&update.nodes)?;
+        let NodeUpdate { state, reason, comment, weight, features, .. } = update;
+        reason
+            .iter()
+            .chain(&comment)
+            .chain(features.iter().flatten())
+            .try_for_each(|text| check_text("the text", text, MAX_REASON_BYTES))?;
+        let reason = reason.filter(|reason| !reason.trim().is_empty());
+        if matches!(state, Some(NodeCommand::Drain | NodeCommand::Down)) && reason.is_none() {
+            return Err(RefusalCode::Invalid
+                .because("You must specify a reason when draining a node or setting it down."));
+        }
+        let is_out = |index: u32| self.cluster.nodes[index as usize].record.outage.is_some();
+        if state.is_none() && reason.is_some() && !nodes.iter().all(is_out) {
+            return Err(RefusalCode::Invalid
+                .because("only a node that is drained or down has a reason; give State=DRAIN too"));
+        }
+        for index in nodes.iter() {
+            self.edit_node(index, |record, since| {
+                let down = state == Some(NodeCommand::Down)
+                    || record.outage.as_ref().is_some_and(|outage| outage.down);
+                let outage =
+                    reason.clone().map(|reason| Outage { down, reason, by: caller.name.clone(), since });
+                record.outage =
+                    outage.or(record.outage.take()).filter(|_| state != Some(NodeCommand::Resume));
+                record.comment =
+                    comment.clone().or(record.comment.take()).filter(|comment| !comment.is_empty());
+                record.weight = weight.or(record.weight);
+                record.features = features.clone().or(record.features.take());
+            });
+            if state == Some(NodeCommand::Down) {
+                self.end_runs_on(index);
+            }
+        }
+        self.settle();
+        Ok(())
+    }
+
+    /// A node that answers is told to stop them. Of a silent one, the administrator's word is taken.
+    fn end_runs_on(&mut self, index: u32) {
+        for id in self.cluster.nodes[index as usize].jobs.clone() {
+            let Some(at) = self.locate(index, self.table[id].job.run()) else { continue };
+            if self.cluster.nodes[index as usize].link.is_some() {
+                self.lose(id, index);
+            } else {
+                self.ended_on(index, id, at, RunEnd::Lost);
+            }
+        }
+    }
+
+    pub fn update_partition(&mut self, caller: &User, update: PartitionUpdate) -> Result<(), Refusal> {
+        self.require_admin(caller)?;
+        self.cluster.partition(&update.name)?;
+        update.nodes.as_deref().map(|list| self.cluster.partition_nodes(list)).transpose()?;
+        let updates = &mut self.cluster.partition_updates;
+        let old = updates.extract_if(.., |old| old.name == update.name).last().unwrap_or_default();
+        if update.default == Some(true) {
+            updates.iter_mut().for_each(|other| other.default = other.default.filter(|&default| !default));
+        }
+        updates.push(PartitionUpdate {
+            name: update.name,
+            state: update.state.or(old.state),
+            nodes: update.nodes.or(old.nodes),
+            default: update.default.or(old.default),
+            default_time: update.default_time.or(old.default_time),
+            max_time: update.max_time.or(old.max_time),
+            max_nodes: update.max_nodes.or(old.max_nodes),
+        });
+        self.writes.push(Write::Partitions(updates.clone()));
+        self.cluster.build_partitions();
+        Ok(())
+    }
+
+    /// Whether a checked configuration may replace the running one.
+    pub fn check_config(&self, config: &Config) -> Result<(), Refusal> {
+        let old = &self.cluster.config;
+        if (&old.cluster, &old.state_dir, &old.controller)
+            != (&config.cluster, &config.state_dir, &config.controller)
+        {
+            return Err(RefusalCode::Invalid
+                .because("cluster, state_dir and [controller] change only when the controller restarts"));
+        }
+        let kept: rustc_hash::FxHashSet<_> = config
+            .nodes
+            .iter()
+            .flat_map(|group| hostlist::expand(&group.names).unwrap_or_default())
+            .collect();
+        match self
+            .cluster
+            .nodes
+            .iter()
+            .find(|node| !node.jobs.is_empty() && node.declared.is_some() && !kept.contains(&node.name))
+        {
+            Some(node) => Err(RefusalCode::Invalid
+                .because(format!("node {} still has jobs; drain it before removing it", node.name))),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes a configuration that has passed [`Self::check_config`], and drops what overrode the old one.
+    pub fn reconfigure(&mut self, config: Config) {
+        self.cluster.partition_updates.clear();
+        self.writes.push(Write::Partitions(Vec::new()));
+        for index in 0..self.cluster.nodes.len() as u32 {
+            let record = &self.cluster.nodes[index as usize].record;
+            if record.weight.is_some() || record.features.is_some() {
+                self.edit_node(index, |record, _| (record.weight, record.features) = (None, None));
+            }
+        }
+        self.cluster.configure(config, &mut self.changes);
+    }
+
+    pub(crate) fn edit_node(&mut self, index: u32, edit: impl FnOnce(&mut NodeRecord, Timestamp)) {
+        let node = &mut self.cluster.nodes[index as usize];
+        edit(&mut node.record, self.now);
+        self.writes.push(Write::Node(node.name.clone(), Box::new(node.record.clone())));
+        self.cluster.refresh(index, &mut self.changes);
+    }
+}
+
+/// What a node that was away may not have heard.
+fn missed_order(job: &Job) -> Option<RunOrder> {
+    match (job.ending, job.state) {
+        (Some(ending), _) => Some(RunOrder::Stop(stop_cause(ending))),
+        (_, JobState::Suspended) => Some(RunOrder::Suspend),
+        _ => (job.suspended_ms > 0).then_some(RunOrder::Resume),
+    }
+}

@@ -1,0 +1,265 @@
+//! Answers that change nothing.
+
+use crate::dependency::is_hopeless;
+use crate::finish::{exit_of, severity};
+use crate::table::Entry;
+use crate::{Core, Past};
+use muster_fit::{CPUS, MEMORY, Shape};
+use muster_model::*;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// A job in a listing. Rows are cheap to make, and are turned into jobs off the core's thread.
+pub struct Row {
+    job: Arc<Job>,
+    pub spec: Arc<JobSpec>,
+    pending: Option<Outlook>,
+    /// The tasks that were asked about.
+    tasks: Option<TaskSet>,
+}
+
+struct Outlook {
+    reason: Reason,
+    priority: u32,
+    start: Option<Timestamp>,
+    problem: Option<String>,
+}
+
+impl Row {
+    pub fn run(&self) -> RunId {
+        self.job.run()
+    }
+
+    pub fn to_job(&self) -> Job {
+        let mut job = Job::clone(&self.job);
+        if let Some(outlook) = &self.pending {
+            (job.reason, job.priority, job.start) = (outlook.reason, outlook.priority, outlook.start);
+            job.note = outlook.problem.clone().or(job.note);
+        }
+        if let Some((array, tasks)) = job.array.as_mut().zip(self.tasks.clone()) {
+            array.tasks = tasks;
+        }
+        job
+    }
+}
+
+pub enum Waited {
+    Finished(Exit),
+    /// [`crate::Effect::Finished`] will follow.
+    Later,
+}
+
+impl Core {
+    /// The records in memory that a name means.
+    pub(crate) fn resolve(&self, named: &JobRef) -> Vec<JobId> {
+        let ids = match (self.table.families.get(&named.id), self.table.jobs.get(&named.id)) {
+            (Some(family), _) => family.members.iter().copied().collect(),
+            (_, Some(entry)) if entry.job.leader() == named.id => self.table.parts(named.id),
+            (_, entry) => entry.map(|_| named.id).into_iter().collect(),
+        };
+        ids.into_iter().filter(|&id| named.selects(&self.table[id].job)).collect()
+    }
+
+    /// In rising order of id.
+    pub fn list(&mut self, filter: &JobFilter) -> Result<Vec<Row>, Refusal> {
+        self.classes.follow(&mut self.cluster, &mut self.changes);
+        let mut class_reasons = FxHashMap::default();
+        let mut row = |entry: &Entry, tasks| {
+            let pending =
+                (entry.job.state == JobState::Pending).then(|| self.outlook(entry, &mut class_reasons));
+            Row { job: entry.job.clone(), spec: entry.spec.clone(), pending, tasks }
+        };
+        let admitted = |entry: &Entry| filter.admits(&entry.job, &entry.spec);
+        if filter.jobs.is_empty() {
+            return Ok(self
+                .table
+                .jobs
+                .values()
+                .filter(|entry| admitted(entry))
+                .map(|entry| row(entry, None))
+                .collect());
+        }
+        let mut named: BTreeMap<JobId, Vec<&JobRef>> = BTreeMap::new();
+        for name in &filter.jobs {
+            self.resolve(name).into_iter().for_each(|id| named.entry(id).or_default().push(name));
+        }
+        if named.is_empty() {
+            return Err(RefusalCode::InvalidJobId
+                .because("the queue has no such job; sacct lists those that have left it"));
+        }
+        let entries = named
+            .into_iter()
+            .map(|(id, names)| (&self.table[id], names))
+            .filter(|(entry, _)| admitted(entry));
+        Ok(entries.map(|(entry, names)| row(entry, narrowed_tasks(&entry.job, names))).collect())
+    }
+
+    pub(crate) fn priority(&self, entry: &Entry) -> u32 {
+        let rank = entry.queued.and_then(|queued| self.queue.ranks.get(&queued.group)).copied().unwrap_or(0);
+        entry.key.unwrap_or(1).saturating_add(rank).clamp(1, u32::MAX.into()) as u32
+    }
+
+    fn outlook(&self, entry: &Entry, class_reasons: &mut FxHashMap<u32, Option<Reason>>) -> Outlook {
+        let leader =
+            entry.job.het.and_then(|het| self.table.jobs.get(&het.leader)).map_or(entry, |leader| leader);
+        let (job, wait) =
+            (&leader.job, self.queue.waits.get(&leader.job.id).filter(|_| leader.queued.is_some()));
+        let deferred = job.eligible.filter(|&at| at > self.now);
+        let mut class_reason = || {
+            leader
+                .class
+                .and_then(|class| *class_reasons.entry(class).or_insert_with(|| self.class_reason(class)))
+        };
+        let reason = match &job.dependencies {
+            _ if entry.job.hold.is_some() => entry.job.reason,
+            _ if job.hold.is_some() => job.reason,
+            Some(all) if is_hopeless(all) => Reason::DependencyNeverSatisfied,
+            Some(_) => Reason::Dependency,
+            None if deferred.is_some() => Reason::BeginTime,
+            None if leader.queued.is_none() && job.array.is_some() => Reason::ArrayThrottle,
+            None => class_reason().or(wait.map(|wait| wait.reason)).unwrap_or(if leader.key.is_some() {
+                Reason::Priority
+            } else {
+                Reason::None
+            }),
+        };
+        let problem = leader
+            .class
+            .filter(|_| reason == Reason::BadConstraints)
+            .and_then(|class| self.classes.get(class).problem.as_ref());
+        Outlook {
+            reason,
+            priority: if entry.job.hold.is_some() { 0 } else { self.priority(leader) },
+            start: deferred.or(wait.and_then(|wait| wait.start)),
+            problem: problem.map(|problem| problem.detail.clone()),
+        }
+    }
+
+    /// What keeps every job of a class waiting, whatever the scheduler does.
+    fn class_reason(&self, class: u32) -> Option<Reason> {
+        let (resolved, ledger) = (self.classes.get(class), &self.cluster.ledger);
+        let no_choice = |suits: &dyn Fn(&Shape) -> bool| {
+            !resolved.class.choices.iter().any(|parts| parts.iter().all(suits))
+        };
+        if resolved.problem.is_some() {
+            Some(Reason::BadConstraints)
+        } else if resolved.class.choices.is_empty() {
+            Some(Reason::PartitionDown)
+        } else if no_choice(&|shape| shape.spread.could_fit(&ledger.idle_offers(shape, false))) {
+            Some(Reason::NodesUnavailable)
+        } else {
+            no_choice(&|shape| ledger.has_licenses(&shape.licenses)).then_some(Reason::Licenses)
+        }
+    }
+
+    /// The first record that a name means, for its owner or an administrator.
+    fn own_job(
+        &self,
+        caller: &User,
+        named: &JobRef,
+        wanted: impl Fn(&Job) -> bool,
+    ) -> Result<Option<&Entry>, Refusal> {
+        let ids = self.resolve(named);
+        let first = *ids
+            .first()
+            .ok_or_else(|| RefusalCode::InvalidJobId.because(format!("the queue has no job {}", named.id)))?;
+        self.require_owner(caller, first)?;
+        Ok(ids.into_iter().map(|id| &self.table[id]).find(|entry| wanted(&entry.job)))
+    }
+
+    pub fn script(&self, caller: &User, named: &JobRef) -> Result<Digest, Refusal> {
+        Ok(self.own_job(caller, named, |_| true)?.map(|entry| entry.origin.script).unwrap_or_default())
+    }
+
+    /// The node that runs a job's script, and the run.
+    pub fn script_node(&self, caller: &User, named: &JobRef) -> Result<(u32, RunId), Refusal> {
+        let entry = self.own_job(caller, named, |job| job.state.is_active())?;
+        let found = entry.and_then(|entry| Some((entry.run.as_ref()?.nodes().next()?, entry.job.run())));
+        found.ok_or_else(|| RefusalCode::NotRunning.because(format!("job {} is not running", named.id)))
+    }
+
+    pub fn wait(&mut self, id: JobId, past: Past) -> Result<Waited, Refusal> {
+        let exit = match (self.table.families.get(&id), self.table.jobs.get(&id)) {
+            (Some(family), _) => {
+                family.is_finished().then(|| family.summary.worst.map_or(Exit::Code(0), |(_, exit)| exit))
+            }
+            (_, Some(entry)) => entry.job.state.is_finished().then(|| exit_of(&entry.job)),
+            _ => {
+                let worst = past(id).iter().map(exit_of).max_by_key(|&exit| severity(exit));
+                Some(
+                    worst
+                        .ok_or_else(|| RefusalCode::InvalidJobId.because(format!("there is no job {id}")))?,
+                )
+            }
+        };
+        if exit.is_none() {
+            self.waited_for.insert(id);
+        }
+        Ok(exit.map_or(Waited::Later, Waited::Finished))
+    }
+
+    pub fn cluster_view(&self, with_nodes: bool) -> ClusterView {
+        let cluster = &self.cluster;
+        let node_view = |&index: &u32| {
+            let node = &cluster.nodes[index as usize];
+            NodeView {
+                name: node.name.clone(),
+                hardware: node.hardware.clone(),
+                weight: node.weight(),
+                system: node.system.clone(),
+                address: node.link.as_ref().map(|link| link.address.clone()),
+                connected: node.link.is_some(),
+                outage: node.record.outage.clone(),
+                comment: node.record.comment.clone(),
+                used_cpus: cluster.ledger.used(index, CPUS) as u32,
+                used_memory_mib: cluster.ledger.used(index, MEMORY),
+                used_gres: node.pool.used.clone(),
+                jobs: node.jobs.len() as u32,
+                completing_jobs: node
+                    .jobs
+                    .iter()
+                    .filter(|&&id| self.table[id].job.state == JobState::Completing)
+                    .count() as u32,
+            }
+        };
+        let licenses = cluster
+            .licenses
+            .iter()
+            .zip(cluster.ledger.licenses())
+            .filter(|(name, _)| cluster.config.licenses.contains_key(*name));
+        ClusterView {
+            now: self.now,
+            started: self.started,
+            controller_host: cluster.config.controller.address.clone(),
+            name: cluster.config.cluster.clone(),
+            settings: cluster.config.settings.clone(),
+            next_job: JobId(self.counters.job.0 + 1),
+            nodes: cluster.order.iter().filter(|_| with_nodes).map(node_view).collect(),
+            partitions: cluster.partitions.iter().map(|(partition, _)| partition.clone()).collect(),
+            switches: cluster.config.switches.clone(),
+            licenses: licenses
+                .map(|(name, &(total, used))| LicenseView { name: name.clone(), total, used })
+                .collect(),
+        }
+    }
+
+    pub fn diagnostics(&mut self, reset: bool) -> Diagnostics {
+        if reset {
+            self.counts = Diagnostics { since: self.now, ..Diagnostics::default() };
+        }
+        let count = |wanted: fn(JobState) -> bool| {
+            self.table.jobs.values().filter(|entry| wanted(entry.job.state)).count() as u64
+        };
+        Diagnostics {
+            now: self.now,
+            pending: count(|state| state == JobState::Pending),
+            running: count(JobState::is_active),
+            ..self.counts.clone()
+        }
+    }
+
+    pub fn record_commit(&mut self, took: std::time::Duration) {
+        self.counts.commits.record(took);
+    }
+}

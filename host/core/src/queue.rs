@@ -1,0 +1,129 @@
+//! What the planner is told, and what comes of its plans.
+
+use crate::Core;
+use muster_fit::Class;
+use muster_model::plan::{Change, Group, Plan, Queued, Start, Wait};
+use muster_model::*;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+/// With nothing queued, changes wait until there are this many.
+const MAX_IDLE_CHANGES: usize = 1024;
+
+#[derive(Default)]
+pub struct Queue {
+    /// How many jobs are queued.
+    pub len: usize,
+    pub waits: FxHashMap<JobId, Wait>,
+    pub ranks: FxHashMap<u32, i64>,
+    /// The latest state of each job that the planner has not heard.
+    untold: BTreeMap<JobId, Option<Queued>>,
+    groups: HashMap<(u32, Option<String>, Option<String>), u32>,
+    pass_under_way: bool,
+    pass_wanted: bool,
+}
+
+/// Passes alternate with plans: the next is asked for only once [`Core::apply_plan`] has been called.
+pub struct PassRequest {
+    pub changes: Vec<Change>,
+    pub now: Timestamp,
+}
+
+/// A job that is only being tested.
+pub struct Trial {
+    /// The id that it would get.
+    pub id: JobId,
+    pub class: Arc<Class>,
+    pub not_before: Timestamp,
+}
+
+impl Queue {
+    pub fn group(&mut self, spec: &JobSpec, changes: &mut Vec<Change>) -> u32 {
+        let id = self.groups.len() as u32;
+        let key = (spec.owner.uid, spec.request.account.clone(), spec.request.qos.clone());
+        *self.groups.entry(key).or_insert_with_key(|(uid, account, qos)| {
+            changes.push(Change::Group(Group { id, uid: *uid, account: account.clone(), qos: qos.clone() }));
+            id
+        })
+    }
+}
+
+impl Core {
+    /// Asks for a pass even if nothing has changed, as after a swap.
+    pub fn replan(&mut self) {
+        self.queue.pass_wanted = true;
+    }
+
+    pub fn take_pass_request(&mut self) -> Option<PassRequest> {
+        if self.queue.pass_under_way {
+            return None;
+        }
+        self.classes.follow(&mut self.cluster, &mut self.changes);
+        let changed = self.changes.len() + self.queue.untold.len();
+        if !self.queue.pass_wanted && changed <= if self.queue.len == 0 { MAX_IDLE_CHANGES } else { 0 } {
+            return None;
+        }
+        (self.queue.pass_under_way, self.queue.pass_wanted) = (true, false);
+        let mut changes = std::mem::take(&mut self.changes);
+        let untold = std::mem::take(&mut self.queue.untold);
+        changes.extend(
+            untold.into_iter().map(|(id, queued)| queued.map_or(Change::Unqueued(id), Change::Queued)),
+        );
+        Some(PassRequest { changes, now: self.now })
+    }
+
+    /// The planner has checked the plan against what it was told, so a start that does not fit now
+    /// lost a race, and is dropped.
+    pub fn apply_plan(&mut self, plan: Plan, took: std::time::Duration) {
+        self.queue.pass_under_way = false;
+        self.counts.passes.record(took);
+        self.queue.waits = plan.waits.into_iter().map(|wait| (wait.job, wait)).collect();
+        self.queue.ranks.extend(plan.ranks);
+        for (id, key) in plan.keys {
+            self.table.jobs.entry(id).and_modify(|entry| entry.key = Some(key));
+        }
+        self.classes.follow(&mut self.cluster, &mut self.changes);
+        for start in plan.starts {
+            if !self.start(&start) {
+                self.counts.stale_decisions += 1;
+            }
+        }
+        self.hold_harmful(plan.held);
+    }
+
+    /// Holds the jobs on which a plugin fails, each with the reason.
+    pub fn hold_harmful(&mut self, jobs: Vec<(JobId, String)>) {
+        for (id, note) in jobs {
+            if self.table.jobs.get(&id).is_some_and(|entry| entry.job.state == JobState::Pending) {
+                let job = self.table.edit(id);
+                (job.hold, job.reason, job.note) = (Some(Hold::User), Reason::PluginFailed, Some(note));
+            }
+        }
+        self.settle();
+    }
+
+    /// Puts the planner's answer for a trial into words.
+    pub fn forecast(&self, at: Timestamp, start: &Start) -> Option<Forecast> {
+        let (shape, part) = (start.class.choices.get(start.choice)?.first()?, start.parts.first()?);
+        let claim = self.cluster.ledger.claim(shape, &part.shares);
+        Some(Forecast {
+            start: at,
+            partition: self.cluster.partitions.get(shape.partition as usize)?.0.name.clone(),
+            cpus: claim.holdings.iter().map(|holding| holding.usage[muster_fit::CPUS] as u32).sum(),
+            nodes: part
+                .shares
+                .iter()
+                .map(|share| self.cluster.nodes[share.node as usize].name.clone())
+                .collect(),
+        })
+    }
+
+    pub(crate) fn set_queued(&mut self, id: JobId, queued: Option<Queued>) {
+        let old = std::mem::replace(&mut self.table[id].queued, queued);
+        if old != queued {
+            self.queue.len = self.queue.len + usize::from(queued.is_some()) - usize::from(old.is_some());
+            self.queue.untold.insert(id, queued);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The keys of the one tree. Numbers are big-endian, so that keys sort as they do.
+
+use crate::StoreError;
+
+/// The first byte of a key, and what follows it.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Kind {
+    /// The array's id.
+    Array = b'A',
+    /// The digest.
+    Blob = b'B',
+    Counters = b'C',
+    Format = b'F',
+    /// Owner, end time, job id and attempt: the order in which accounting asks.
+    History = b'H',
+    /// The id that users know, task, job id and attempt. It gives the owner and end time.
+    HistoryById = b'I',
+    /// The job id.
+    Job = b'J',
+    /// The name.
+    Node = b'N',
+    /// The key of a long value, and the number of a piece of it.
+    Piece = b'O',
+    Partitions = b'P',
+    Roster = b'R',
+    /// The spec id.
+    Spec = b'S',
+    /// The time of retirement, and the spec id.
+    RetiredSpec = b'X',
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(pub Vec<u8>);
+
+impl Key {
+    pub fn of(kind: Kind) -> Self {
+        Self(Vec::with_capacity(24)).bytes(&[kind as u8])
+    }
+
+    /// Above every key of the kind.
+    pub fn after(kind: Kind) -> Self {
+        Self(vec![kind as u8 + 1])
+    }
+
+    pub fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    pub fn u32(self, number: u32) -> Self {
+        self.bytes(&number.to_be_bytes())
+    }
+
+    pub fn u64(self, number: u64) -> Self {
+        self.bytes(&number.to_be_bytes())
+    }
+
+    /// `offset` counts from after the kind.
+    pub fn array_at<const N: usize>(&self, offset: usize) -> Result<[u8; N], StoreError> {
+        let found = self.0.get(1 + offset..).and_then(<[u8]>::first_chunk);
+        found.copied().ok_or_else(|| StoreError::Damaged(format!("the key {:?} is too short", self.0)))
+    }
+}

@@ -1,0 +1,92 @@
+use super::*;
+use muster_model::{ArrayPart, JobRef, TaskSet};
+use std::sync::Arc;
+
+fn finished(id: u32, task: Option<u32>, end: u64) -> Arc<Job> {
+    let array = task.map(|task| ArrayPart { job: JobId(10), tasks: TaskSet::single(task), throttle: None });
+    Arc::new(Job {
+        id: JobId(id),
+        spec: SpecId(id.into()),
+        state: JobState::Completed,
+        array,
+        end: Some(Timestamp(end)),
+        ..Job::default()
+    })
+}
+
+fn with_history(folder: &Path) -> Store {
+    let store = Store::open(folder).unwrap();
+    for (uid, job) in [
+        (7, finished(1, None, 100)),
+        (u32::MAX, finished(2, None, 300)),
+        (7, finished(11, Some(4), 200)),
+        (7, finished(10, Some(5), 400)),
+    ] {
+        let spec = Write::Spec(Box::new(JobSpec { id: job.spec, ..JobSpec::default() }));
+        store
+            .commit(vec![spec, Write::SpecRetired(job.spec, job.end.unwrap()), Write::History { uid, job }])
+            .unwrap();
+    }
+    store
+}
+
+fn ids(
+    scan: impl FnOnce(&mut dyn FnMut(Job) -> Result<bool, StoreError>) -> Result<(), StoreError>,
+) -> Vec<u32> {
+    let mut ids = Vec::new();
+    scan(&mut |job| {
+        ids.push(job.id.0);
+        Ok(true)
+    })
+    .unwrap();
+    ids
+}
+
+#[test]
+fn large_values_stay_out_of_the_files_that_sled_never_syncs_and_leave_nothing_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).unwrap();
+    let blobs: Vec<Bytes> =
+        (1..60u32).map(|n| (0..n * 40_000).map(|at| (at % 251) as u8).collect()).collect();
+    for blob in &blobs {
+        store.commit(vec![Write::Blob(Digest::of(blob), Some(blob.clone()))]).unwrap();
+    }
+    assert!(blobs.iter().all(|blob| store.blob(Digest::of(blob)).unwrap() == blob));
+    assert_eq!(std::fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
+    store.commit(blobs.iter().map(|blob| Write::Blob(Digest::of(blob), None)).collect()).unwrap();
+    assert_eq!(store.0.keys(Kind::Piece).count(), 0);
+}
+
+#[test]
+fn history_is_found_by_owner_time_array_task_and_own_id() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = with_history(folder.path());
+    assert_eq!(ids(|visit| store.scan_history(&[], Timestamp(200), |_| true, visit)), [11, 10, 2]);
+    assert_eq!(ids(|visit| store.scan_history(&[7], Timestamp(0), |_| true, visit)), [1, 11, 10]);
+    assert_eq!(ids(|visit| store.scan_history_of(&JobId(10).into(), |_| true, visit)), [11, 10]);
+    assert_eq!(ids(|visit| store.scan_history_of(&JobId(11).into(), |_| true, visit)), [11]);
+    let task = JobRef { tasks: Some(TaskSet::single(5)), ..JobId(10).into() };
+    assert_eq!(ids(|visit| store.scan_history_of(&task, |_| true, visit)), [10]);
+}
+
+#[test]
+fn expiry_takes_old_attempts_with_their_index_and_specs() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = with_history(folder.path());
+    assert!(!store.expire(Timestamp(250)).unwrap());
+    assert_eq!(ids(|visit| store.scan_history(&[], Timestamp(0), |_| true, visit)), [10, 2]);
+    assert_eq!((store.0.keys(Kind::HistoryById).count(), store.0.keys(Kind::Spec).count()), (2, 2));
+}
+
+#[test]
+fn a_store_of_a_later_format_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut group = Group::default();
+    group.put(Key::of(Kind::Format), Some(&(FORMAT + 1))).unwrap();
+    Tree::open(folder.path()).unwrap().commit(group).unwrap();
+    // sled's own threads let go of its lock a moment after it is dropped.
+    let error = std::iter::repeat_with(|| Store::open(folder.path()).err())
+        .take(100_000)
+        .find(|error| !matches!(error, Some(StoreError::Sled(_))));
+    assert!(matches!(error, Some(Some(StoreError::NewerFormat(2)))), "{error:?}");
+}
