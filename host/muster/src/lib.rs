@@ -1,1 +1,32 @@
-//! The muster and musterd programs.
+//! What the `muster` and `musterd` programs share, and `muster`'s own commands.
+//!
+//! Nothing here may name the controller or node crates, or `muster` would link wasmtime and sled.
+
+pub mod dev;
+pub mod plugin;
+
+use anyhow::{Context, Result};
+use muster_model::config::Config;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::ExitCode;
+
+pub fn read_config(path: &Path) -> Result<Config> {
+    let read = || -> Result<Config> {
+        let path = std::path::absolute(path)?;
+        Ok(Config::parse(&std::fs::read_to_string(&path)?, path.parent().unwrap_or(&path))?)
+    };
+    read().with_context(|| format!("cannot use {}", path.display()))
+}
+
+/// Prints an error with its causes. A reader that stopped early, as `head` does, is no error.
+pub fn exit_code(program: &str, outcome: Result<()>) -> ExitCode {
+    let is_closed_pipe = |error: &std::io::Error| error.kind() == ErrorKind::BrokenPipe;
+    match outcome {
+        Err(error) if !error.downcast_ref().is_some_and(is_closed_pipe) => {
+            eprintln!("{program}: error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

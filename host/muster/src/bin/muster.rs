@@ -1,1 +1,49 @@
-fn main(){}
+//! The thin client. It answers to Slurm's command names too.
+
+use clap::{Parser, Subcommand};
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::ExitCode;
+
+/// A workload manager with Slurm's command line, and policies that are swapped while jobs run.
+#[derive(Parser)]
+#[command(name = "muster", version, after_help = slurm_help())]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List, load and roll back policies
+    #[command(subcommand)]
+    Plugin(muster::plugin::Command),
+    /// Run a whole cluster on this machine
+    #[command(subcommand)]
+    Dev(muster::dev::Command),
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    // Slurm's commands come first, so that they never pay for building clap's parser.
+    for (position, argument) in arguments.iter().enumerate().take(2) {
+        let name = Path::new(argument).file_name().and_then(OsStr::to_str);
+        if let Some(name) = name.filter(|name| muster_slurm::COMMANDS.contains(name))
+            && let Some(code) = muster_slurm::run(name, arguments[position + 1..].to_vec())
+        {
+            return code;
+        }
+    }
+    let outcome = match Arguments::parse_from(arguments).command {
+        Command::Plugin(command) => command.run(),
+        Command::Dev(command) => command.run(),
+    };
+    muster::exit_code("muster", outcome)
+}
+
+fn slurm_help() -> String {
+    format!(
+        "Slurm's commands, as `muster NAME` or through a link called NAME:\n  {}",
+        muster_slurm::COMMANDS.join(" ")
+    )
+}

@@ -1,1 +1,66 @@
-fn main(){}
+//! The daemons.
+
+use anyhow::Result;
+use clap::Parser;
+use muster_wire::lock::{self, Lock};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use tracing::Level;
+
+/// Muster's daemons. They stay in the foreground, and log to stderr.
+#[derive(Parser)]
+#[command(name = "musterd", version)]
+struct Arguments {
+    /// The least that is logged: error, warn, info, debug or trace
+    #[arg(long, global = true, env = "MUSTER_LOG", default_value = "info")]
+    log: Level,
+    #[command(subcommand)]
+    daemon: Daemon,
+}
+
+#[derive(clap::Subcommand)]
+enum Daemon {
+    /// Hold the queue, and decide what runs where
+    Controller {
+        /// The cluster's muster.toml
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Run the controller's jobs on this host, and serve its users
+    Node {
+        /// The cluster's muster.toml
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        /// The node's name, as its certificate has it
+        #[arg(long)]
+        name: String,
+    },
+    /// Start a node's jobs and hold their exit codes. A node starts one if none is running
+    Keeper {
+        /// The node's state folder
+        #[arg(long, value_name = "FOLDER")]
+        dir: PathBuf,
+        /// End the keeper that is running, and its jobs
+        #[arg(long)]
+        stop: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    let Arguments { log, daemon } = Arguments::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(log).with_target(false).init();
+    muster::exit_code("musterd", run(daemon))
+}
+
+fn run(daemon: Daemon) -> Result<()> {
+    match daemon {
+        Daemon::Controller { config } => {
+            let _lock = Lock::take(&muster::read_config(&config)?.controller_dir().join(lock::DAEMON))?;
+            muster_controller::run(&config)?;
+        }
+        Daemon::Node { config, name } => muster_node::run(muster::read_config(&config)?, name)?,
+        Daemon::Keeper { dir, stop: false } => muster_node::keeper::run(&std::path::absolute(dir)?)?,
+        Daemon::Keeper { dir, stop: true } => muster_node::keeper::stop(&dir)?,
+    }
+    Ok(())
+}

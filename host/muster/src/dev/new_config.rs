@@ -1,0 +1,56 @@
+//! The first `muster.toml` of a development cluster.
+
+use super::folder::STATE;
+use anyhow::{Context, Result};
+use muster_model::config::{Config, Controller, NodeGroup, Partition};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::ops::Range;
+use std::path::Path;
+
+/// Below the range that the kernel hands out, so that nothing takes the port while the controller is down.
+const PORTS: Range<u16> = 10_000..32_000;
+
+/// Gives the configuration, and notes on what of the site it leaves out.
+pub fn make(site: Option<&Path>, ipv6: bool) -> Result<(Config, Vec<String>)> {
+    let (mut config, notes) = match site {
+        Some(site) => emulation_of(site)?,
+        None => (this_machine()?, Vec::new()),
+    };
+    let loopback = if ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+    config.state_dir = STATE.into();
+    config.controller = Controller { address: free_address(loopback)?.to_string(), listen: None };
+    Ok((config, notes))
+}
+
+fn emulation_of(site: &Path) -> Result<(Config, Vec<String>)> {
+    let read = muster_slurm::site::read(site)
+        .with_context(|| format!("cannot use the site in {}", site.display()))?;
+    let (mut config, mut notes) = (read.config, read.notes);
+    for (name, plugin) in config.plugins.extract_if(.., |_, plugin| !plugin.programs.is_empty()) {
+        notes.push(format!("plugin {name} is not set up, since it would run {}", plugin.programs.join(", ")));
+    }
+    Ok((config, notes))
+}
+
+fn this_machine() -> Result<Config> {
+    let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let plain =
+        host.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next().filter(|name| !name.is_empty());
+    Ok(Config {
+        cluster: "dev".into(),
+        nodes: vec![NodeGroup { names: plain.unwrap_or("localhost").into(), ..NodeGroup::default() }],
+        partitions: vec![Partition {
+            name: "main".into(),
+            nodes: "ALL".into(),
+            default: true,
+            ..Partition::default()
+        }],
+        ..Config::default()
+    })
+}
+
+fn free_address(ip: IpAddr) -> Result<SocketAddr> {
+    let bind = || UdpSocket::bind((ip, fastrand::u16(PORTS)));
+    let socket = (0..100).fold(bind(), |bound, _| bound.or_else(|_| bind()));
+    Ok(socket.with_context(|| format!("cannot bind a port on {ip}"))?.local_addr()?)
+}
