@@ -1,0 +1,11 @@
+//! Whole clusters, driven through the command line. One program, since each would be linked anew.
+
+mod demo;
+mod dev;
+mod hooks;
+mod launch;
+mod node_alone;
+mod restarts;
+mod stopping;
+mod swaps;
+mod users;
