@@ -5,6 +5,7 @@ mod dev;
 mod hooks;
 mod launch;
 mod node_alone;
+mod plugins;
 mod restarts;
 mod stopping;
 mod swaps;

@@ -5,6 +5,9 @@ use crate::{Core, Past};
 use muster_model::*;
 use std::collections::BTreeSet;
 
+/// What singleton terms are filed under.
+const NO_JOB: JobId = JobId(0);
+
 /// What is known of the job, task or array that a term names.
 #[derive(Clone, Copy, Default)]
 struct Facts {
@@ -98,7 +101,12 @@ impl Core {
         if dependencies.is_none() && self.table[id].job.dependencies.is_none() {
             return;
         }
-        dependencies.iter_mut().flat_map(|all| &mut all.terms).for_each(|term| term.failed = false);
+        dependencies.iter_mut().flat_map(|all| &mut all.terms).for_each(|term| {
+            term.failed = false;
+            if term.kind == DependencyKind::Singleton {
+                term.job = NO_JOB;
+            }
+        });
         self.unwatch(id);
         self.table.edit(id).dependencies = dependencies;
         self.watch(id);
@@ -187,7 +195,8 @@ impl Core {
             });
         }
         if facts.succeeded.is_some()
-            && let Some(next) = self.namesakes(&spec).map(|job| job.leader()).min()
+            && self.dependents.contains_key(&NO_JOB)
+            && let Some(next) = self.namesakes(&spec).map(Job::leader).next()
         {
             let records = self
                 .table

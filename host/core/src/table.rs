@@ -50,8 +50,8 @@ pub struct Table {
     pub unsettled: BTreeSet<JobId>,
     /// In the order in which they finished.
     pub finished: VecDeque<(Timestamp, JobId)>,
-    /// The unfinished jobs, by a hash of owner and name.
-    pub namesakes: BTreeSet<(u64, JobId)>,
+    /// The unfinished jobs, by a hash of owner and name and then by leader.
+    pub namesakes: BTreeSet<(u64, JobId, JobId)>,
     /// The submissions in memory, by owner and key, each with its job and its number of records.
     keys: HashMap<(u32, u128), (JobId, u32)>,
     /// How many unfinished jobs name each spec.
@@ -194,7 +194,7 @@ impl Table {
     fn count_in(&mut self, id: JobId) {
         let Entry { job, spec, .. } = &*self.jobs[&id];
         if !job.state.is_finished() {
-            self.namesakes.insert((name_hash(spec), id));
+            self.namesakes.insert((name_hash(spec), job.leader(), id));
             *self.spec_users.entry(spec.id).or_default() += 1;
             self.count_in_family(id, true);
         }
@@ -203,7 +203,7 @@ impl Table {
     fn count_out(&mut self, id: JobId, now: Timestamp, writes: &mut Vec<Write>) {
         let Entry { job, spec, .. } = &*self.jobs[&id];
         if !job.state.is_finished() {
-            self.namesakes.remove(&(name_hash(spec), id));
+            self.namesakes.remove(&(name_hash(spec), job.leader(), id));
             if self.spec_users.get_mut(&spec.id).is_some_and(count_down) {
                 self.spec_users.remove(&spec.id);
                 writes.push(Write::SpecRetired(spec.id, now));

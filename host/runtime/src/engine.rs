@@ -19,9 +19,9 @@ use wasmtime::{Config, Engine};
 /// Deadlines are counted in these. Shorter ones would keep idle nodes awake.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 
-const BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
+const BUILT_IN: &[&[u8]] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
 static BUILT_IN_DIGESTS: LazyLock<Vec<Digest>> =
-    LazyLock::new(|| BUILT_IN.iter().map(|(_, bytes)| Digest::of(bytes)).collect());
+    LazyLock::new(|| BUILT_IN.iter().map(|bytes| Digest::of(bytes)).collect());
 
 /// The export by which each kind is known.
 const KINDS: [(&str, PluginKind); 6] = [
@@ -87,8 +87,7 @@ impl Runtime {
     /// Every built-in plugin.
     pub fn built_in(&self) -> Result<Vec<Compiled>, PluginError> {
         std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                BUILT_IN.iter().map(|(_, bytes)| scope.spawn(|| self.compile(bytes))).collect();
+            let threads: Vec<_> = BUILT_IN.iter().map(|bytes| scope.spawn(|| self.compile(bytes))).collect();
             let panicked = |_| PluginError::Engine("the compiler panicked".into());
             threads.into_iter().map(|thread| thread.join().map_err(panicked)?).collect()
         })
@@ -96,7 +95,7 @@ impl Runtime {
 
     /// The component of the built-in plugin with this digest.
     pub fn built_in_bytes(digest: Digest) -> Option<&'static [u8]> {
-        BUILT_IN_DIGESTS.iter().position(|&known| known == digest).map(|at| BUILT_IN[at].1)
+        BUILT_IN_DIGESTS.iter().position(|&known| known == digest).map(|at| BUILT_IN[at])
     }
 
     /// A plugin that is built in, or was compiled before.

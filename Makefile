@@ -1,0 +1,40 @@
+# Each target does its own set-up. Only `bench` needs root, for the Slurm that it races.
+
+CARGO := toolchain=$$(scripts/toolchain) && PATH="$$toolchain:$$PATH" cargo
+VENV := target/venv
+
+.PHONY: build demo test lint conformance bench debug
+
+build:
+	$(CARGO) build --locked --release
+
+demo: build
+	MUSTER=$(CURDIR)/target/release/muster cluster-tests/demo
+
+debug:
+	$(CARGO) build --locked --workspace --all-targets
+
+# The cluster tests run the programs, so those are built first.
+test: debug
+	$(CARGO) test --locked --workspace
+
+lint: $(VENV)/ready
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+	$(VENV)/bin/ruff check --no-cache cluster-tests $(RIG)
+	for script in $(RIG); do $(VENV)/bin/mypy --strict --cache-dir target/mypy $$script || exit; done
+
+RIG = $(shell grep -ls '^\#!.*python' cluster-tests/rig/*)
+
+conformance: debug $(VENV)/ready
+	cd cluster-tests/conformance && MUSTER=$(CURDIR)/target/debug/muster \
+		$(CURDIR)/$(VENV)/bin/python -B -m pytest $(PYTEST)
+
+bench: build
+	MUSTER=$(CURDIR)/target/release/muster cluster-tests/rig/race \
+		--only submit,jobs,array,chain,deep,history $(RACE)
+
+$(VENV)/ready: cluster-tests/conformance/requirements.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r $< ruff mypy
+	touch $@

@@ -1,0 +1,26 @@
+//! Keeps the gpu partition for jobs that use a GPU, and fails on marked jobs.
+
+use muster_sdk::Settings;
+use muster_sdk::admission::{Admission, Job, Verdict};
+use muster_test_faults::{Faulty, MARK};
+
+struct Plugin(Faulty);
+
+impl Admission for Plugin {
+    fn configure(&mut self, settings: &Settings) -> Result<(), String> {
+        self.0.configure(settings)
+    }
+
+    fn submit(&mut self, job: &mut Job) -> Verdict {
+        if self.0.meet(job.time_limit() == Some(MARK)) {
+            job.set_tasks(Some(0));
+        }
+        if job.in_partition("gpu") && job.gres_count("gpu") == 0 {
+            return Verdict::refuse("the gpu partition needs --gres=gpu:N");
+        }
+        job.set_comment(Some("reviewed"));
+        Verdict::warn("this job was reviewed")
+    }
+}
+
+muster_sdk::export_admission!(Plugin(Faulty::default()));

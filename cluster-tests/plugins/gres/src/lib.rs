@@ -1,0 +1,30 @@
+//! Gives each node eight devices. It fails to pick seven, and to describe six.
+
+use muster_sdk::Settings;
+use muster_sdk::gres::{Device, Facts, Gres, Inventory};
+use muster_test_faults::Faulty;
+
+struct Plugin(Faulty);
+
+impl Gres for Plugin {
+    fn configure(&mut self, settings: &Settings) -> Result<(), String> {
+        self.0.configure(settings)
+    }
+
+    fn discover(&mut self, _: &Facts) -> Inventory {
+        let devices = (0..8).map(|index| Device { index, id: format!("w{index}"), model: None });
+        Inventory { devices: devices.collect(), features: vec!["widgets".into()] }
+    }
+
+    fn pick(&mut self, free: &[Device], count: usize) -> Vec<u32> {
+        let astray = self.0.meet(count == 7);
+        free.iter().rev().take(count).map(|device| device.index + 1000 * u32::from(astray)).collect()
+    }
+
+    fn environment(&mut self, devices: &[Device]) -> Vec<(String, Option<String>)> {
+        let name = if self.0.meet(devices.len() == 6) { "A=B" } else { "WIDGETS" };
+        vec![(name.into(), Some(devices.iter().map(|device| device.id.as_str()).collect()))]
+    }
+}
+
+muster_sdk::export_gres!(Plugin(Faulty::default()));

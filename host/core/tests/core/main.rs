@@ -1,0 +1,5 @@
+//! The core on a virtual clock, with a store, nodes and a planner that only pretend.
+
+mod faults;
+mod jobs;
+mod world;
