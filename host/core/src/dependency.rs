@@ -194,10 +194,9 @@ impl Core {
                 None => None,
             });
         }
-        if facts.succeeded.is_some()
-            && self.dependents.contains_key(&NO_JOB)
-            && let Some(next) = self.namesakes(&spec).map(Job::leader).next()
-        {
+        let may_free_a_singleton = facts.succeeded.is_some() && self.dependents.contains_key(&NO_JOB);
+        let next = may_free_a_singleton.then(|| self.namesakes(&spec).map(Job::leader).next()).flatten();
+        if let Some(next) = next {
             let records = self
                 .table
                 .families
@@ -229,8 +228,8 @@ impl Core {
         let entries = self
             .table
             .namesakes
-            .range((hash, JobId(0))..=(hash, JobId(u32::MAX)))
-            .map(|&(_, id)| &self.table[id]);
+            .range((hash, JobId(0), JobId(0))..=(hash, JobId(u32::MAX), JobId(u32::MAX)))
+            .map(|&(_, _, id)| &self.table[id]);
         entries
             .filter(|entry| {
                 entry.spec.owner.uid == spec.owner.uid && entry.spec.request.name == spec.request.name
