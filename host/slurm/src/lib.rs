@@ -1,16 +1,60 @@
 //! Slurm's dialect: its commands, their options and output, a job's variables, and `slurm.conf`.
-#![allow(dead_code)]
+
+// A job in JSON is one long `json!`.
+#![recursion_limit = "256"]
 
 pub mod job_env;
 pub mod job_files;
 pub mod site;
 
+mod allocation;
+mod cli;
+#[cfg(test)]
+mod compatibility;
+mod job_row;
+mod json;
+mod listing;
+mod node_state;
+mod sacct;
+mod sbatch;
+mod scancel;
+mod scontrol;
+mod sdiag;
+mod seff;
+mod sinfo;
 mod spelling;
+mod squeue;
+mod sstat;
+mod switch_tree;
 
-pub const COMMANDS: &[&str] = &[];
+use std::ffi::OsString;
+use std::process::ExitCode;
 
-pub fn run(_command: &str, _args: Vec<std::ffi::OsString>) -> Option<std::process::ExitCode> {
-    None
+const ALL: [&cli::Command; 9] = [
+    &sbatch::COMMAND,
+    &squeue::COMMAND,
+    &sinfo::COMMAND,
+    &scancel::COMMAND,
+    &scontrol::COMMAND,
+    &sacct::COMMAND,
+    &sstat::COMMAND,
+    &seff::COMMAND,
+    &sdiag::COMMAND,
+];
+
+/// The names that [`run`] answers to.
+pub const COMMANDS: &[&str] = &{
+    let (mut names, mut at) = ([""; ALL.len()], 0);
+    while at < ALL.len() {
+        names[at] = ALL[at].name;
+        at += 1;
+    }
+    names
+};
+
+/// Runs one of Slurm's commands with the arguments after its name. None if there is no such command.
+pub fn run(command: &str, args: Vec<OsString>) -> Option<ExitCode> {
+    Some(ALL.into_iter().find(|known| known.name == command)?.run(args))
 }
 
 #[cfg(test)]

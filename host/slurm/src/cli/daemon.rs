@@ -1,0 +1,103 @@
+//! Calls to the daemon, with each refusal turned into Slurm's words.
+
+use super::{Failure, Given, Outcome};
+use crate::job_row::{Context, JobRow};
+use crate::spelling::size::Units;
+use muster_model::{Acted, ClusterView, JobAction, JobFilter, JobPage, JobRef, RefusalCode};
+use muster_wire::{Client, ClientError, Reply, Request};
+use std::rc::Rc;
+
+pub struct Daemon {
+    client: Client,
+    /// What Slurm prints before the words for a refusal.
+    pub lead: &'static str,
+}
+
+impl Daemon {
+    /// Connects at the first call, which it makes at once if `--clusters` must be checked.
+    pub fn new(given: &Given, lead: &'static str) -> Result<Self, Failure> {
+        let mut daemon = Self { client: Client::from_env().map_err(Failure::error)?, lead };
+        let mut named = given.list("clusters");
+        named.retain(|name| name != "all" && name != "-1");
+        if !named.is_empty() {
+            let here = daemon.cluster(false)?.name;
+            if let Some(other) = named.iter().find(|&name| *name != here) {
+                let failure = Failure::error(format!("No cluster '{other}' known by database."));
+                return Err(failure.because(format!("this host reaches only {here}")));
+            }
+        }
+        Ok(daemon)
+    }
+
+    fn settle(&self, reply: Result<Reply, ClientError>) -> Result<Reply, Failure> {
+        match reply {
+            Ok(Reply::Refused(refusal)) => Err(Failure::refusal(self.lead, refusal)),
+            Ok(reply) => Ok(reply),
+            Err(error @ ClientError::Protocol(_)) => Err(Failure::bare(format_args!("{}{error}", self.lead))),
+            Err(error) => {
+                Err(Failure::refusal(self.lead, RefusalCode::Unavailable.because(error.to_string())))
+            }
+        }
+    }
+
+    pub fn call(&mut self, request: &Request) -> Result<Reply, Failure> {
+        let reply = self.client.call(request);
+        self.settle(reply)
+    }
+
+    pub fn unexpected(&self) -> Failure {
+        Failure::bare(format_args!("{}Unexpected message received", self.lead))
+    }
+
+    pub fn cluster(&mut self, nodes: bool) -> Result<ClusterView, Failure> {
+        let Reply::Cluster(cluster) = self.call(&Request::Cluster { nodes })? else {
+            return Err(self.unexpected());
+        };
+        Ok(*cluster)
+    }
+
+    /// The cluster is asked about only if the rows will need it.
+    pub fn context(&mut self, needs_cluster: bool, units: Units) -> Result<Rc<Context>, Failure> {
+        let cluster = if needs_cluster { self.cluster(false)? } else { ClusterView::default() };
+        Ok(Rc::new(Context { cluster, units }))
+    }
+
+    pub fn act(&mut self, jobs: JobFilter, action: JobAction) -> Result<Acted, Failure> {
+        let Reply::Acted(acted) = self.call(&Request::Act { jobs, action })? else {
+            return Err(self.unexpected());
+        };
+        Ok(acted)
+    }
+
+    pub fn script(&mut self, job: JobRef) -> Result<bytes::Bytes, Failure> {
+        let Reply::Script(script) = self.call(&Request::Script(job))? else { return Err(self.unexpected()) };
+        Ok(script)
+    }
+
+    /// Hands over each job of a listing. One page is held at a time, so its memory is used again.
+    pub fn each_job(
+        &mut self,
+        request: &Request,
+        context: &Rc<Context>,
+        mut take: impl FnMut(JobRow),
+    ) -> Outcome {
+        let mut reply = self.call(request)?;
+        while let Reply::Jobs(JobPage { now, specs, jobs }) = reply {
+            for job in jobs {
+                let at =
+                    specs.binary_search_by_key(&job.spec, |spec| spec.id).map_err(|_| self.unexpected())?;
+                take(JobRow { job, spec: specs[at].clone(), now, context: context.clone(), batch: false });
+            }
+            drop(specs);
+            let next = self.client.next();
+            reply = self.settle(next)?;
+        }
+        Ok(())
+    }
+
+    pub fn jobs(&mut self, request: &Request, context: &Rc<Context>) -> Result<Vec<JobRow>, Failure> {
+        let mut rows = Vec::new();
+        self.each_job(request, context, |row| rows.push(row))?;
+        Ok(rows)
+    }
+}

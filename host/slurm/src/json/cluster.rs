@@ -1,0 +1,95 @@
+//! All but jobs in JSON.
+
+use crate::node_state::{self, NodeState};
+use crate::spelling::words;
+use crate::switch_tree::Tier;
+use muster_model::config::Partition;
+use muster_model::{ClusterView, Diagnostics, LicenseView, NodeView, TimeLimit, Timings, hostlist};
+use serde_json::{Value, json};
+
+pub fn node(node: &NodeView, partitions: &[&str]) -> Value {
+    let (hardware, system) = (&node.hardware, node.system.as_ref());
+    let gres = hardware.gres.iter().zip(node_state::used_shares(node));
+    let gres = gres.map(
+        |(all, used)| json!({ "name": all.name, "model": all.model, "count": all.count, "used": used.count }),
+    );
+    json!({
+        "name": node.name,
+        "state": NodeState::of(node).word().to_ascii_uppercase(),
+        "responding": node.connected,
+        "outage": node.outage.as_ref().map(|o| json!({ "reason": o.reason, "by": o.by, "since": o.since.seconds() })),
+        "partitions": partitions,
+        "features": hardware.features,
+        "weight": node.weight,
+        "comment": node.comment,
+        "sockets": hardware.sockets,
+        "cores_per_socket": hardware.cores_per_socket,
+        "threads_per_core": hardware.threads_per_core,
+        "cpus": hardware.cpus,
+        "used_cpus": node.used_cpus,
+        "memory_mib": hardware.memory_mib,
+        "used_memory_mib": node.used_memory_mib,
+        "tmp_mib": hardware.tmp_mib,
+        "gres": gres.collect::<Value>(),
+        "running_jobs": node.jobs,
+        "load": system.map(|system| f64::from(system.load) / 100.0),
+        "free_memory_mib": system.map(|system| system.free_memory_mib),
+        "version": system.map(|system| &system.version),
+    })
+}
+
+pub fn partition(partition: &Partition) -> Value {
+    json!({
+        "name": partition.name,
+        "state": words::partition_state(partition.state),
+        "default": partition.default,
+        "node_list": partition.nodes,
+        "default_time": partition.default_time.and_then(TimeLimit::seconds),
+        "max_time": partition.max_time.and_then(TimeLimit::seconds),
+        "max_nodes": partition.max_nodes,
+        "exclusive": partition.exclusive,
+    })
+}
+
+pub fn switch(Tier { switch, level, nodes }: &Tier) -> Value {
+    let switches = hostlist::expand(&switch.switches).unwrap_or_default();
+    json!({ "name": switch.name, "level": level, "node_list": hostlist::fold(nodes), "switches": switches })
+}
+
+pub fn license(license: &LicenseView) -> Value {
+    json!({ "name": license.name, "count": license.total, "used": license.used })
+}
+
+pub fn config(cluster: &ClusterView) -> Value {
+    let settings = &cluster.settings;
+    json!({
+        "cluster": cluster.name,
+        "controller_host": cluster.controller_host,
+        "started": cluster.started.seconds(),
+        "next_job_id": cluster.next_job.0,
+        "max_array_size": settings.max_array_size,
+        "max_jobs": settings.max_jobs,
+        "requeue": settings.requeue,
+        "share_cores": settings.share_cores,
+        "kill_wait": settings.kill_wait_seconds,
+        "keep_finished": settings.keep_finished_seconds,
+        "history_days": settings.history_days,
+    })
+}
+
+pub fn statistics(counts: &Diagnostics) -> Value {
+    let timings = |t: Timings| json!({ "count": t.count, "last_us": t.last_us, "max_us": t.max_us, "total_us": t.total_us });
+    json!({
+        "since": counts.since.seconds(),
+        "submitted": counts.submitted,
+        "started": counts.started,
+        "completed": counts.completed,
+        "cancelled": counts.cancelled,
+        "failed": counts.failed,
+        "pending": counts.pending,
+        "running": counts.running,
+        "stale_decisions": counts.stale_decisions,
+        "passes": timings(counts.passes),
+        "commits": timings(counts.commits),
+    })
+}

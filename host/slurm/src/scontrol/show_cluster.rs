@@ -1,0 +1,173 @@
+//! The records of nodes, partitions, switches, licences and the configuration.
+
+use super::record::Records;
+use crate::cli::SLURM_VERSION;
+use crate::listing::Text;
+use crate::node_state::{self, NodeState};
+use crate::spelling::size::{self, Units};
+use crate::spelling::{date, gres, joined, or, or_null, words};
+use crate::switch_tree::Tier;
+use muster_model::config::Partition;
+use muster_model::{ClusterView, LicenseView, NodeView, hostlist};
+use std::collections::BTreeSet;
+
+fn all_gres<'a>(nodes: impl IntoIterator<Item = &'a NodeView>) -> gres::Totals {
+    let mut totals = gres::Totals::default();
+    nodes
+        .into_iter()
+        .flat_map(|node| &node.hardware.gres)
+        .for_each(|g| totals.add(&g.name, &g.model, g.count));
+    totals
+}
+
+fn yes_or_no(yes: bool) -> &'static str {
+    if yes { "YES" } else { "NO" }
+}
+
+pub fn node(node: &NodeView, partitions: &[&str], out: &mut Records) {
+    let (hardware, system) = (&node.hardware, node.system.as_ref());
+    let (cpus, memory) = (hardware.cpus, size::mib(hardware.memory_mib, Units::Fitting));
+    out.pair("NodeName", &node.name).pair_if("Arch", system.map(|s| &s.arch));
+    out.pair("CoresPerSocket", hardware.cores_per_socket);
+    out.line().pair("CPUAlloc", node.used_cpus).pair("CPUEfctv", cpus).pair("CPUTot", cpus);
+    out.pair("CPULoad", format_args!("{:.2}", system.map_or(0.0, |s| f64::from(s.load) / 100.0)));
+    out.line().pair("AvailableFeatures", node_state::features(node));
+    out.line().pair("ActiveFeatures", node_state::features(node));
+    out.line().pair("Gres", node_state::gres(node));
+    if out.details {
+        out.line().pair("GresUsed", node_state::gres_used(node));
+    }
+    out.line().pair("NodeAddr", node.address.as_ref().unwrap_or(&node.name));
+    out.pair("NodeHostName", system.map_or(&node.name, |s| &s.host_name))
+        .pair_if("Version", system.map(|s| &s.version));
+    out.line().pair_if("OS", system.map(|s| &s.os));
+    out.line().pair("RealMemory", hardware.memory_mib).pair("AllocMem", node.used_memory_mib);
+    out.pair("FreeMem", or(system.map(|s| s.free_memory_mib), "N/A"))
+        .pair("Sockets", hardware.sockets)
+        .constant("Boards=1");
+    out.line()
+        .pair("State", NodeState::of(node).complete())
+        .pair("ThreadsPerCore", hardware.threads_per_core);
+    out.pair("TmpDisk", hardware.tmp_mib).pair("Weight", node.weight).constant("Owner=N/A MCS_label=N/A");
+    out.line().pair_if("Partitions", (!partitions.is_empty()).then(|| joined(partitions, ",")));
+    out.line().pair("BootTime", date::show(system.map(|s| s.boot), "None"));
+    out.pair("SlurmdStartTime", date::show(system.map(|s| s.daemon_start), "None"));
+    out.line().pair("CfgTRES", format_args!("cpu={cpus},mem={memory},billing={cpus}{}", all_gres([node])));
+    let (mut used, used_memory) = (gres::Totals::default(), size::mib(node.used_memory_mib, Units::Fitting));
+    node.used_gres.iter().filter(|g| g.count > 0).for_each(|g| used.add(&g.name, &g.model, g.count));
+    let allocated = (node.used_cpus > 0).then(|| format!("cpu={},mem={used_memory}{used}", node.used_cpus));
+    out.line().pair("AllocTRES", or(allocated, ""));
+    let outage =
+        node.outage.as_ref().map(|o| format!("{} [{}@{}]", o.reason, o.by, date::show(Some(o.since), "")));
+    out.line().pair_if("Reason", outage);
+    out.line().pair_if("Comment", node.comment.as_ref());
+    out.end();
+}
+
+pub fn partition(cluster: &ClusterView, partition: &Partition, members: &[usize], out: &mut Records) {
+    let nodes = members.iter().map(|&at| &cluster.nodes[at]);
+    let cpus: u64 = nodes.clone().map(|node| u64::from(node.hardware.cpus)).sum();
+    let memory = size::mib(nodes.clone().map(|node| node.hardware.memory_mib).sum(), Units::Fitting);
+    out.pair("PartitionName", &partition.name);
+    out.line().constant("AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL");
+    out.line().constant("AllocNodes=ALL").pair("Default", yes_or_no(partition.default)).constant("QoS=N/A");
+    out.line().pair("DefaultTime", or(partition.default_time, "NONE"));
+    out.constant("DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO");
+    out.line()
+        .pair("MaxNodes", or(partition.max_nodes, "UNLIMITED"))
+        .pair("MaxTime", or(partition.max_time, "UNLIMITED"));
+    out.constant("MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED");
+    out.line().pair("Nodes", or_null(Some(&partition.nodes).filter(|list| !list.is_empty())));
+    out.line().constant("PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO");
+    out.pair("OverSubscribe", if partition.exclusive { "EXCLUSIVE" } else { "NO" });
+    out.line().constant("OverTimeLimit=NONE PreemptMode=OFF");
+    out.line().pair("State", words::partition_state(partition.state)).pair("TotalCPUs", cpus);
+    out.pair("TotalNodes", members.len()).constant("SelectTypeParameters=NONE");
+    out.line().pair(
+        "JobDefaults",
+        job_defaults(partition.default_cpus_per_gpu, partition.default_memory_per_gpu_mib),
+    );
+    let (key, value) =
+        default_memory(partition.default_memory_per_cpu_mib, partition.default_memory_per_node_mib);
+    out.line().pair(key, value).constant("MaxMemPerNode=UNLIMITED");
+    out.line().pair(
+        "TRES",
+        format_args!("cpu={cpus},mem={memory},node={},billing={cpus}{}", members.len(), all_gres(nodes)),
+    );
+    out.end();
+}
+
+fn default_memory(per_cpu: Option<u64>, per_node: Option<u64>) -> (&'static str, String) {
+    per_cpu.map_or(("DefMemPerNode", or(per_node, "UNLIMITED").to_string()), |mib| {
+        ("DefMemPerCPU", mib.to_string())
+    })
+}
+
+fn job_defaults(cpus: Option<u32>, memory: Option<u64>) -> String {
+    let pairs =
+        [cpus.map(|cpus| format!("DefCpuPerGPU={cpus}")), memory.map(|mib| format!("DefMemPerGPU={mib}"))];
+    pairs.into_iter().flatten().reduce(|a, b| format!("{a},{b}")).unwrap_or_else(|| "(null)".into())
+}
+
+pub fn switch(Tier { switch, level, nodes }: &Tier, out: &mut Records) {
+    out.pair("SwitchName", &switch.name)
+        .pair("Level", level)
+        .constant("LinkSpeed=1")
+        .pair("Nodes", hostlist::fold(nodes));
+    out.pair_if("Switches", Some(&switch.switches).filter(|list| !list.is_empty())).end_line();
+}
+
+pub fn license(LicenseView { name, total, used }: &LicenseView, out: &mut Records) {
+    out.pair("LicenseName", name)
+        .line()
+        .pair("Total", total)
+        .pair("Used", used)
+        .pair("Free", total.saturating_sub(*used));
+    out.constant("Reserved=0 Remote=no").end_line();
+}
+
+pub fn config(cluster: &ClusterView, text: &mut Text) {
+    let settings = &cluster.settings;
+    let licenses: BTreeSet<_> =
+        cluster.licenses.iter().map(|license| format!("{}:{}", license.name, license.total)).collect();
+    let mut pairs = [
+        ("AccountingStorageEnforce", "none".into()),
+        ("AccountingStorageType", "accounting_storage/muster".into()),
+        ("BOOT_TIME", date::show(Some(cluster.started), "").to_string()),
+        ("ClusterName", cluster.name.clone()),
+        default_memory(settings.default_memory_per_cpu_mib, settings.default_memory_per_node_mib),
+        ("EnforcePartLimits", "ALL".into()),
+        ("JobDefaults", job_defaults(settings.default_cpus_per_gpu, settings.default_memory_per_gpu_mib)),
+        ("JobRequeue", u8::from(settings.requeue).to_string()),
+        ("KillWait", format!("{} sec", settings.kill_wait_seconds)),
+        ("Licenses", or_null((!licenses.is_empty()).then(|| joined(&licenses, ","))).to_string()),
+        ("MaxArraySize", settings.max_array_size.to_string()),
+        ("MaxJobCount", settings.max_jobs.to_string()),
+        ("MaxMemPerNode", "UNLIMITED".into()),
+        ("MinJobAge", format!("{} sec", settings.keep_finished_seconds)),
+        ("MUSTER_VERSION", env!("CARGO_PKG_VERSION").into()),
+        ("NEXT_JOB_ID", cluster.next_job.to_string()),
+        (
+            "PurgeJobAfter",
+            or((settings.history_days > 0).then(|| format!("{} days", settings.history_days)), "NONE")
+                .to_string(),
+        ),
+        ("SchedulerParameters", format!("max_switch_wait={}", settings.max_switch_wait_seconds)),
+        ("SelectType", "select/cons_tres".into()),
+        (
+            "SelectTypeParameters",
+            if settings.share_cores { "CR_CPU_MEMORY" } else { "CR_CORE_MEMORY" }.into(),
+        ),
+        ("SlurmctldHost[0]", cluster.controller_host.clone()),
+        ("SLURM_VERSION", SLURM_VERSION.into()),
+        (
+            "TopologyPlugin",
+            if cluster.switches.is_empty() { "topology/flat" } else { "topology/tree" }.into(),
+        ),
+    ];
+    pairs.sort_by_key(|(key, _)| key.to_ascii_uppercase());
+    text.line(format_args!("Configuration data as of {}", date::show(Some(cluster.now), "")));
+    pairs.iter().for_each(|(key, value)| text.line(format_args!("{key:23} = {value}")));
+    text.line("");
+    text.line(format_args!("Slurmctld(primary) at {} is UP", cluster.controller_host));
+}
