@@ -9,7 +9,7 @@ use crate::sessions::Sessions;
 use crate::worker::{Task, Worker, stopping};
 use muster_core::{Core, Effect, Past};
 use muster_model::plan::Site;
-use muster_model::{Exit, Job, JobId, JobState, Refusal};
+use muster_model::{Exit, Job, JobId, JobState, Refusal, StepId};
 use muster_store::{Store, StoreError};
 use rustc_hash::FxHashMap;
 use std::io;
@@ -72,6 +72,8 @@ pub struct Driver {
     pub core: Core,
     pub sessions: Sessions,
     pub waiters: FxHashMap<JobId, Vec<oneshot::Sender<Exit>>>,
+    followers: FxHashMap<JobId, Vec<oneshot::Sender<()>>>,
+    step_followers: FxHashMap<StepId, Vec<oneshot::Sender<()>>>,
     store: Store,
     planner: Worker<Planning>,
     /// As admission last heard it.
@@ -96,6 +98,8 @@ impl Driver {
             core,
             sessions: Sessions::default(),
             waiters: FxHashMap::default(),
+            followers: FxHashMap::default(),
+            step_followers: FxHashMap::default(),
             store,
             planner,
             site: Arc::default(),
@@ -163,6 +167,14 @@ impl Driver {
                     self.sessions.launch(node, spec, origin, *launch)
                 }
                 Effect::Order { node, run, order } => self.sessions.order(node, run, order),
+                Effect::StepLaunch { node, launch } => self.sessions.launch_step(node, launch),
+                Effect::StepOrder { node, step, order } => self.sessions.order_step(node, step, order),
+                // What they then ask is answered only after the commit.
+                Effect::Changed(job) => drop(self.followers.remove(&job)),
+                Effect::StepEnded(step) => {
+                    let followers = self.step_followers.remove(&step);
+                    self.after_commit.push(Box::new(|| drop(followers)));
+                }
                 Effect::Event { event, job, spec } => {
                     let events = self.events.clone();
                     self.after_commit.push(Box::new(move || events.send(event, job, spec)));
@@ -175,6 +187,20 @@ impl Driver {
                 }
             }
         }
+    }
+
+    /// Completes at the next [`Effect::Changed`] for the job.
+    pub fn when_changed(&mut self, job: JobId) -> oneshot::Receiver<()> {
+        let (sender, changed) = oneshot::channel();
+        self.followers.entry(job).or_default().push(sender);
+        changed
+    }
+
+    /// Completes once the step's end is durable. None if it has ended.
+    pub fn when_ended(&mut self, step: StepId) -> Option<oneshot::Receiver<()>> {
+        let (sender, ended) = self.core.is_running(step).then(oneshot::channel)?;
+        self.step_followers.entry(step).or_default().push(sender);
+        Some(ended)
     }
 
     /// For the inputs that may name jobs which have left memory.

@@ -43,7 +43,10 @@ async fn serve_client(
         match reader.read().await {
             Ok(Some(request)) => {
                 // A client sends nothing while it waits, so anything to read means that it has gone.
-                let gone = async { drop(reader.read::<Request>().await) };
+                let gone = async {
+                    drop(reader.read::<Request>().await);
+                    true
+                };
                 service.serve(caller.clone(), request, &mut writer, gone).await?;
             }
             Ok(None) => return Ok(()),
@@ -103,7 +106,7 @@ async fn serve_stream(
                 return writer.send(&Reply::Refused(refusal)).await;
             }
             let stopped = writer.get_mut().stopped();
-            service.serve(caller, request, &mut writer, async { drop(stopped.await) }).await
+            service.serve(caller, request, &mut writer, async { stopped.await.is_ok() }).await
         }
         Some(Opening::FetchPlugin(digest)) => {
             let read = tokio::task::spawn_blocking(move || service.plugins.component(digest)).await;
@@ -119,6 +122,8 @@ fn is_public(request: &Request) -> bool {
     matches!(
         request,
         Jobs(_)
+            | Steps(_)
+            | FollowStep(_)
             | History(_)
             | Cluster { .. }
             | Wait(_)
@@ -197,6 +202,7 @@ fn hear(Driver { core, sessions, .. }: &mut Driver, id: SessionId, address: &str
     match message {
         FromNode::Register(registration) => core.register(node, address.into(), *registration),
         FromNode::Reports(reports) => core.report(node, reports),
+        FromNode::StepsEnded(ends) => core.steps_ended(node, ends),
         FromNode::Status { hardware, system } => core.node_status(node, hardware, system),
         FromNode::Drain { reason, by, run } => core.drain(node, reason, by, run),
         FromNode::Sampled { token, usage } => sessions.sampled(id, token, usage),

@@ -12,6 +12,7 @@ mod planning;
 mod plugins;
 mod requests;
 mod sessions;
+mod steps;
 mod worker;
 
 use driver::{Driver, Handle};

@@ -1,8 +1,9 @@
 //! Streams jobs in pages, from a snapshot of the queue and from history.
 
-use crate::driver::Handle;
+use crate::driver::{Driver, Handle};
 use crate::now;
 use crate::requests::internal;
+use crate::steps::{Served, or_refuse};
 use muster_core::Row;
 use muster_model::*;
 use muster_store::{Store, StoreError};
@@ -14,40 +15,35 @@ use tokio::sync::mpsc;
 
 /// Small, so that the client reads one page while the next is made, and others are served between.
 const PAGE_JOBS: usize = 128;
-
-/// The outer error is the connection's. The inner result is the last reply.
-type Listed = Result<Result<Reply, Refusal>, WireError>;
+const MAX_PAGE_STEPS: usize = 1024;
 
 pub async fn queue(
     core: &Handle,
     filter: JobFilter,
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
-) -> Listed {
-    let rows = match core.ask(move |driver| driver.core.list(&filter)).await.flatten() {
-        Ok(rows) => rows,
-        Err(refusal) => return Ok(Err(refusal)),
-    };
-    send_rows(&rows, |_, _| true, out).await?;
+) -> Served {
+    let rows = or_refuse!(core.ask(move |driver| driver.core.list(&filter)).await.flatten());
+    for rows in rows.chunks(PAGE_JOBS) {
+        send_page(JobPage::new(now(), rows.iter().map(|row| (row.to_job(), row.spec.clone()))), out).await?;
+    }
     Ok(Ok(Reply::Done))
 }
 
-/// The last page is left for the final reply to flush.
-async fn send_rows(
-    rows: &[Row],
-    wanted: impl Fn(&Job, &JobSpec) -> bool,
+pub async fn steps(
+    core: &Handle,
+    filter: JobFilter,
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
-) -> Result<(), WireError> {
-    let now = now();
-    for rows in rows.chunks(PAGE_JOBS) {
-        if out.pending() > 0 {
-            out.flush().await?;
-            tokio::task::coop::consume_budget().await;
-        }
-        let jobs =
-            rows.iter().map(|row| (row.to_job(), row.spec.clone())).filter(|(job, spec)| wanted(job, spec));
-        out.push(&Reply::Jobs(JobPage::new(now, jobs)))?;
+) -> Served {
+    let list = move |Driver { core, .. }: &mut Driver| {
+        let rows = core.list(&filter)?.into_iter();
+        Ok::<Vec<_>, Refusal>(
+            rows.map(|row| (core.steps_of(&row), row)).filter(|(steps, _)| !steps.is_empty()).collect(),
+        )
+    };
+    for (steps, row) in or_refuse!(core.ask(list).await.flatten()) {
+        send_page(JobPage { steps, ..JobPage::new(now(), [(row.to_job(), row.spec)]) }, out).await?;
     }
-    Ok(())
+    Ok(Ok(Reply::Done))
 }
 
 /// Jobs that are in memory come from there, and only what may have left it from the store.
@@ -56,32 +52,73 @@ pub async fn history(
     store: &Store,
     filter: HistoryFilter,
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
-) -> Listed {
+) -> Served {
     let in_any_state = JobFilter { states: Vec::new(), ..filter.jobs.clone() };
-    let rows = match core.ask(move |driver| driver.core.list(&in_any_state).unwrap_or_default()).await {
-        Ok(rows) => rows,
-        Err(refusal) => return Ok(Err(refusal)),
-    };
-    let (sender, mut pages) = mpsc::channel(2);
-    let (store, stored_filter, listed) = (store.clone(), filter.clone(), rows.iter().map(Row::run).collect());
-    let scan = tokio::task::spawn_blocking(move || scan(&store, &stored_filter, listed, &sender));
-    send_rows(&rows, |job, spec| filter.admits(job, spec), out).await?;
+    let rows = or_refuse!(core.ask(move |driver| driver.core.list(&in_any_state).unwrap_or_default()).await);
+    let ((sender, mut pages), store) = (mpsc::channel(4), store.clone());
+    let scan = tokio::task::spawn_blocking(move || scan(&store, &filter, rows, &sender));
     while let Some(page) = pages.recv().await {
-        out.send(&Reply::Jobs(page)).await?;
+        send_page(page, out).await?;
     }
     Ok(scan.await.map_err(internal).and_then(|scanned| scanned.map_err(internal)).map(|()| Reply::Done))
+}
+
+/// The last page is left for the final reply to flush.
+async fn send_page(page: JobPage, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Result<(), WireError> {
+    if out.pending() > 0 {
+        out.flush().await?;
+    }
+    out.push(&Reply::Jobs(page))
+}
+
+/// Gathers jobs and their steps into pages.
+struct Pages<'a> {
+    store: &'a Store,
+    sender: &'a mpsc::Sender<JobPage>,
+    rows: Vec<(Job, Arc<JobSpec>)>,
+    steps: Vec<Step>,
+}
+
+impl Pages<'_> {
+    /// False once the client has gone.
+    fn add(&mut self, job: Job, spec: Arc<JobSpec>) -> Result<bool, StoreError> {
+        self.steps.extend(self.store.steps(&job)?);
+        self.rows.push((job, spec));
+        Ok(self.rows.len() + self.steps.len() < PAGE_JOBS || self.send())
+    }
+
+    /// A job's steps may run on into pages that have no jobs.
+    fn send(&mut self) -> bool {
+        let mut steps = self.steps.drain(..);
+        while !self.rows.is_empty() || steps.len() > 0 {
+            let steps = steps.by_ref().take(MAX_PAGE_STEPS).collect();
+            if self
+                .sender
+                .blocking_send(JobPage { steps, ..JobPage::new(now(), self.rows.drain(..)) })
+                .is_err()
+            {
+                return false;
+            }
+        }
+        true
+    }
 }
 
 fn scan(
     store: &Store,
     filter: &HistoryFilter,
-    listed: FxHashSet<RunId>,
-    pages: &mpsc::Sender<JobPage>,
+    in_memory: Vec<Row>,
+    sender: &mpsc::Sender<JobPage>,
 ) -> Result<(), StoreError> {
-    let (mut rows, mut specs) = (Vec::new(), FxHashMap::<SpecId, Option<Arc<JobSpec>>>::default());
-    let send = |rows: &mut Vec<_>| {
-        rows.is_empty() || pages.blocking_send(JobPage::new(now(), rows.drain(..))).is_ok()
-    };
+    let mut pages = Pages { store, sender, rows: Vec::new(), steps: Vec::new() };
+    let listed: FxHashSet<RunId> = in_memory.iter().map(Row::run).collect();
+    for row in in_memory {
+        let job = row.to_job();
+        if filter.admits(&job, &row.spec) && !pages.add(job, row.spec)? {
+            return Ok(());
+        }
+    }
+    let mut specs = FxHashMap::<SpecId, Option<Arc<JobSpec>>>::default();
     let names = &filter.jobs.jobs;
     let mut visit = |mut job: Job| {
         let spec = match specs.get(&job.spec) {
@@ -98,8 +135,7 @@ fn scan(
             array.tasks = tasks;
         }
         // A spec is missing only if expiry took it during this scan.
-        rows.extend(spec.filter(|spec| filter.admits(&job, spec)).map(|spec| (job, spec)));
-        Ok(rows.len() < PAGE_JOBS || send(&mut rows))
+        spec.filter(|spec| filter.admits(&job, spec)).map_or(Ok(true), |spec| pages.add(job, spec))
     };
     if names.is_empty() {
         store.scan_history(
@@ -118,6 +154,6 @@ fn scan(
             |job| if found.insert(job.run()) { visit(job) } else { Ok(true) },
         )?;
     }
-    send(&mut rows);
+    pages.send();
     Ok(())
 }

@@ -26,13 +26,13 @@ pub fn internal(error: impl std::fmt::Display) -> Refusal {
 }
 
 impl Service {
-    /// `gone` completes if the client leaves.
+    /// `gone` completes with true if the client leaves, and with false if only its connection does.
     pub async fn serve(
         self: &Arc<Self>,
         caller: User,
         request: Request,
         out: &mut FrameWriter<impl AsyncWrite + Unpin>,
-        gone: impl Future<Output = ()>,
+        gone: impl Future<Output = bool>,
     ) -> Result<(), WireError> {
         let core = &self.users.core;
         let reply = match request {
@@ -40,7 +40,7 @@ impl Service {
             Request::History(filter) => listing::history(core, &self.store, filter, out).await?,
             Request::Wait(job) => tokio::select! {
                 exit = self.wait(job) => exit.map(Reply::Ended),
-                () = gone => return Ok(()),
+                _ = gone => return Ok(()),
             },
             Request::Submit(jobs) => self.submit(caller, jobs).await.map(Reply::Submitted),
             Request::Cluster { nodes } => {
@@ -53,7 +53,26 @@ impl Service {
                 core.ask(move |driver| Reply::Acted(driver.core.act(&caller, &jobs, &action))).await
             }
             Request::Script(job) => self.script(caller, job).await,
-            Request::Usage(job) => self.usage(caller, job).await,
+            Request::Usage(job) => self.usage(caller, job, None).await,
+            Request::StepUsage(job, step) => self.usage(caller, job, Some(step)).await,
+            Request::Steps(filter) => listing::steps(core, filter, out).await?,
+            Request::Attend(job) => self.attend(caller, job, out, gone).await?,
+            Request::Release(job, exit) => {
+                done(core.ask(move |driver| driver.core.release(&caller, job, exit)).await)
+            }
+            Request::StartStep(step) => tokio::select! {
+                served = self.run_step(caller, *step, out) => served?,
+                _ = gone => return Ok(()),
+            },
+            Request::FollowStep(steps) => tokio::select! {
+                ended = self.follow_step(steps) => ended,
+                _ = gone => return Ok(()),
+            },
+            Request::OrderStep(job, step, order) => {
+                let ordered =
+                    core.ask(move |driver| driver.core.order_step(&caller, &job, step, order)).await;
+                ordered.flatten().map(|step| Reply::Step(Box::new(step)))
+            }
             Request::UpdateNodes(update) => {
                 done(core.ask(move |driver| driver.core.update_nodes(&caller, update)).await)
             }
@@ -156,16 +175,6 @@ impl Service {
     async fn script(&self, caller: User, job: JobRef) -> Result<Reply, Refusal> {
         let digest = self.users.core.ask(move |driver| driver.core.script(&caller, &job)).await??;
         self.store.blob(digest).map(Reply::Script).map_err(internal)
-    }
-
-    async fn usage(&self, caller: User, job: JobRef) -> Result<Reply, Refusal> {
-        let sample = move |driver: &mut Driver| {
-            driver.core.script_node(&caller, &job).map(|(node, run)| driver.sessions.sample(node, run))
-        };
-        let usage = self.users.core.ask(sample).await??.await.ok().flatten();
-        usage.map(Reply::Usage).ok_or_else(|| {
-            RefusalCode::NotRunning.because("the job's script is not running, or its node cannot be reached")
-        })
     }
 
     /// Runs slow work on a thread of its own.

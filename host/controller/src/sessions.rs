@@ -1,7 +1,9 @@
 //! The connected hosts, and what is waiting to be sent to them.
 
 use muster_core::Core;
-use muster_model::{JobSpec, Launch, Origin, PluginSetup, RunId, RunOrder, Usage};
+use muster_model::{
+    JobSpec, Launch, Origin, PluginSetup, RunId, RunOrder, StepId, StepLaunch, StepOrder, Usage,
+};
 use muster_store::{Store, StoreError};
 use muster_wire::{NodeSetup, ToNode};
 use rustc_hash::FxHashMap;
@@ -132,15 +134,29 @@ impl Sessions {
         }
     }
 
+    pub fn launch_step(&mut self, node: u32, launch: Arc<StepLaunch>) {
+        if let Some(unsent) = self.unsent_for(node) {
+            unsent.push(ToNode::Step(launch));
+        }
+    }
+
+    pub fn order_step(&mut self, node: u32, step: StepId, order: StepOrder) {
+        let Some(unsent) = self.unsent_for(node) else { return };
+        match unsent.last_mut() {
+            Some(ToNode::StepOrders(orders)) => orders.push((step, order)),
+            _ => unsent.push(ToNode::StepOrders(vec![(step, order)])),
+        }
+    }
+
     /// The receiver fails if the node is away, or goes.
-    pub fn sample(&mut self, node: u32, run: RunId) -> oneshot::Receiver<Option<Usage>> {
+    pub fn sample(&mut self, node: u32, run: RunId, step: Option<u32>) -> oneshot::Receiver<Option<Usage>> {
         let (reply, answer) = oneshot::channel();
         self.last_id += 1;
         let token = self.last_id;
         if let Some(session) = self.by_node.get(&node).and_then(|id| self.open.get_mut(id)) {
             session.samples.insert(token, reply);
         }
-        self.unsent_for(node).into_iter().for_each(|unsent| unsent.push(ToNode::Sample { token, run }));
+        self.unsent_for(node).into_iter().for_each(|unsent| unsent.push(ToNode::Sample { token, run, step }));
         answer
     }
 

@@ -115,7 +115,7 @@ impl Core {
         Ok(())
     }
 
-    fn cancel(&mut self, caller: &User, id: JobId) {
+    pub(crate) fn cancel(&mut self, caller: &User, id: JobId) {
         let job = self.table[id].job.clone();
         let together = job.state == JobState::Pending || job.het.is_none_or(|het| het.offset == 0);
         for part in if together { self.table.parts(id) } else { vec![id] } {
@@ -134,6 +134,9 @@ impl Core {
 
     fn requeue_on_request(&mut self, id: JobId, hold: bool) -> Result<(), Refusal> {
         let entry = &self.table[id];
+        if entry.spec.request.interactive.is_some() {
+            return Err(RefusalCode::Invalid.because("only a batch job can be requeued"));
+        }
         if !entry.spec.request.requeue.unwrap_or(self.cluster.config.settings.requeue) {
             return Err(RefusalCode::Invalid.because(format!("job {id} was not submitted with --requeue")));
         }

@@ -15,13 +15,6 @@ pub fn exit_of(job: &Job) -> Exit {
     }
 }
 
-pub fn severity(exit: Exit) -> u32 {
-    match exit {
-        Exit::Code(code) => code.into(),
-        Exit::Signal(signal) => 128 + u32::from(signal),
-    }
-}
-
 impl Core {
     /// Ends a completing job once no node can still be running it.
     pub(crate) fn try_finish(&mut self, id: JobId) {
@@ -42,6 +35,7 @@ impl Core {
             run: entry.job.run(),
             order: RunOrder::Forget,
         }));
+        self.finish_steps(id);
         self.vacate(id);
         self.table.edit(id).ending = None;
         if ending == JobState::Pending {
@@ -128,8 +122,7 @@ impl Core {
             self.drains.remove(&id);
             return;
         };
-        let is_worse =
-            family.summary.worst.is_none_or(|(_, worst)| severity(exit_of(&job)) > severity(worst));
+        let is_worse = family.summary.worst.is_none_or(|(_, worst)| exit_of(&job).status() > worst.status());
         if state != JobState::Completed && is_worse {
             family.summary.worst = Some((state, exit_of(&job)));
             self.writes.push(Write::Array(leader, Some(family.summary)));
@@ -152,7 +145,7 @@ impl Core {
         if jobs().flat_map(|job| &job.array).map(|array| array.tasks.len()).sum::<u32>() == asked.tasks.len()
         {
             let failed = jobs().filter(|job| job.state.is_finished() && job.state != JobState::Completed);
-            let worst = failed.map(|job| (job.state, exit_of(job))).max_by_key(|&(_, exit)| severity(exit));
+            let worst = failed.map(|job| (job.state, exit_of(job))).max_by_key(|&(_, exit)| exit.status());
             let (array, summary) = (self.table[id].job.leader(), ArraySummary { worst, ..family.summary });
             self.table.families.entry(array).and_modify(|family| family.summary = summary);
             self.writes.push(Write::Array(array, Some(summary)));

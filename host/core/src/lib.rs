@@ -8,6 +8,7 @@ mod classes;
 mod cluster;
 mod dependency;
 mod finish;
+mod interactive;
 mod load;
 mod nodes;
 mod query;
@@ -15,13 +16,17 @@ mod queue;
 mod runs;
 mod settle;
 mod start;
+mod step_layout;
+mod steps;
 mod submit;
 mod table;
 mod update;
 
+pub use interactive::Attendance;
 pub use load::MissingSpec;
 pub use query::{Row, Waited};
 pub use queue::{PassRequest, Trial};
+pub use steps::StepAnswer;
 pub use submit::{Admitted, Answer};
 pub use update::Proposal;
 
@@ -51,6 +56,18 @@ pub enum Effect {
         run: RunId,
         order: RunOrder,
     },
+    StepLaunch {
+        node: u32,
+        launch: Arc<StepLaunch>,
+    },
+    StepOrder {
+        node: u32,
+        step: StepId,
+        order: StepOrder,
+    },
+    /// Something happened to a job that a client follows.
+    Changed(JobId),
+    StepEnded(StepId),
     /// For hooks on the controller.
     Event {
         event: JobEvent,
@@ -88,6 +105,9 @@ pub struct Core {
     /// Jobs that started or finished, and whose dependents have not heard.
     news: Vec<JobId>,
     waited_for: FxHashSet<JobId>,
+    followed: FxHashSet<JobId>,
+    /// For each interactive job: how many clients attend it, and since when.
+    attendants: FxHashMap<JobId, (u32, Timestamp)>,
     /// How many nodes the hooks of each unfinished submission have drained.
     drains: FxHashMap<JobId, u32>,
     listeners: Listeners,

@@ -47,6 +47,8 @@ impl Core {
             news: Vec::new(),
             waited_for: Default::default(),
             drains: Default::default(),
+            followed: Default::default(),
+            attendants: Default::default(),
             listeners: Default::default(),
             started: now,
             counts: Diagnostics { since: now, ..Diagnostics::default() },
@@ -71,6 +73,7 @@ impl Core {
             }
             core.watch(id);
         }
+        stored.steps.into_iter().for_each(|step| drop(core.restore_step(step)));
         core.table.finished.make_contiguous().sort_unstable();
         for (array, summary) in stored.arrays {
             match core.table.families.get_mut(&array) {

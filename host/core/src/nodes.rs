@@ -36,12 +36,14 @@ impl Core {
 
     /// Reconciles with a node's whole state, so that it never matters which side restarted.
     pub fn register(&mut self, index: u32, address: String, registration: Registration) {
-        let Registration { hardware, system, keeper, runs } = registration;
+        let Registration { hardware, system, keeper, runs, steps } = registration;
         let node = &mut self.cluster.nodes[index as usize];
         node.link = Some(Link { keeper, address });
         node.stale.clear();
         let mut known: FxHashMap<RunId, Option<RunReport>> = runs.into_iter().collect();
         let jobs: Vec<_> = node.jobs.iter().map(|&id| self.table[id].job.clone()).collect();
+
+        self.reconcile_steps(index, steps);
 
         // Every run's progress is set before any report is acted on, since jobs may end together.
         let mut reports = Vec::new();

@@ -1,7 +1,7 @@
 //! Answers that change nothing.
 
 use crate::dependency::is_hopeless;
-use crate::finish::{exit_of, severity};
+use crate::finish::exit_of;
 use crate::table::Entry;
 use crate::{Core, Past};
 use muster_fit::{CPUS, MEMORY, Shape};
@@ -95,6 +95,16 @@ impl Core {
         Ok(entries.map(|(entry, names)| row(entry, narrowed_tasks(&entry.job, names))).collect())
     }
 
+    /// The running steps of the jobs of a listing.
+    pub fn steps_of(&self, row: &Row) -> Vec<Step> {
+        self.table[row.job.id]
+            .run
+            .iter()
+            .flat_map(|run| run.steps.values())
+            .map(|live| Step::clone(&live.step))
+            .collect()
+    }
+
     pub(crate) fn priority(&self, entry: &Entry) -> u32 {
         let rank = entry.queued.and_then(|queued| self.queue.ranks.get(&queued.group)).copied().unwrap_or(0);
         entry.key.unwrap_or(1).saturating_add(rank).clamp(1, u32::MAX.into()) as u32
@@ -186,7 +196,7 @@ impl Core {
             }
             (_, Some(entry)) => entry.job.state.is_finished().then(|| exit_of(&entry.job)),
             _ => {
-                let worst = past(id).iter().map(exit_of).max_by_key(|&exit| severity(exit));
+                let worst = past(id).iter().map(exit_of).max_by_key(|&exit| exit.status());
                 Some(
                     worst
                         .ok_or_else(|| RefusalCode::InvalidJobId.because(format!("there is no job {id}")))?,

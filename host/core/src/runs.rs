@@ -25,6 +25,8 @@ pub struct Run {
     pub progress: Vec<Progress>,
     /// Hooks have heard how much time it had used up to here.
     pub announced_until: Timestamp,
+    /// Those that are running, by number.
+    pub steps: std::collections::BTreeMap<u32, crate::steps::Live>,
 }
 
 impl Run {
@@ -37,11 +39,14 @@ impl Run {
     }
 }
 
-fn runs_script(job: &Job, position: usize) -> bool {
-    position == 0 && job.het.is_none_or(|het| het.offset == 0)
-}
-
 impl Core {
+    pub(crate) fn runs_script(&self, id: JobId, position: usize) -> bool {
+        let entry = &self.table[id];
+        position == 0
+            && entry.job.het.is_none_or(|het| het.offset == 0)
+            && entry.spec.request.interactive.is_none()
+    }
+
     /// Sends the launches that are due. The script's is due once every other node is ready.
     pub(crate) fn launch(&mut self, id: JobId) {
         let parts = self.table.parts(id);
@@ -59,11 +64,11 @@ impl Core {
             let due = run.nodes().enumerate().filter(|&(at, node)| {
                 run.progress[at] == Progress::Unsent
                     && self.cluster.nodes[node as usize].link.is_some()
-                    && (others_ready || !runs_script(&entry.job, at))
+                    && (others_ready || !self.runs_script(part, at))
             });
             for (at, node) in due.collect::<Vec<_>>() {
                 let entry = &self.table[part];
-                let batch = runs_script(&entry.job, at);
+                let batch = self.runs_script(part, at);
                 let whole =
                     |&other: &JobId| (Job::clone(&self.table[other].job), self.table[other].spec.clone());
                 let other_parts = if batch { parts[1..].iter().map(whole).collect() } else { Vec::new() };
@@ -165,8 +170,8 @@ impl Core {
         let leader = self.leading_part(id);
         let is_ending = self.table[id].job.state == JobState::Completing;
         match end {
-            RunEnd::Exited { exit, usage, at } if runs_script(&self.table[id].job, position) => {
-                self.exited(id, exit, usage, at)
+            RunEnd::Exited { exit, usage, at } if self.runs_script(id, position) => {
+                self.exited(id, exit, Some(usage), at)
             }
             // After a restart it may be said again, and a job that is ending has its outcome.
             RunEnd::NodeFault(reason) if is_ending => self.drain_for(node, Some(id), reason, "prolog".into()),
@@ -205,7 +210,7 @@ impl Core {
         self.table[id].job.het.map(|het| het.leader).filter(is_active).unwrap_or(id)
     }
 
-    fn exited(&mut self, id: JobId, exit: Exit, usage: Usage, at: Timestamp) {
+    pub(crate) fn exited(&mut self, id: JobId, exit: Exit, usage: Option<Usage>, at: Timestamp) {
         let (ending, reason) = match exit {
             Exit::Code(0) => (JobState::Completed, Reason::None),
             Exit::Code(_) => (JobState::Failed, Reason::NonZeroExitCode),
@@ -215,7 +220,7 @@ impl Core {
             limit_reached(&self.table[id].job, &self.table[id].spec.request).is_some_and(|limit| at < limit);
         let job = self.table.edit(id);
         let at = at.min(self.now).max(job.start.unwrap_or_default());
-        (job.exit, job.usage, job.end) = (Some(exit), Some(usage), Some(at));
+        (job.exit, job.usage, job.end) = (Some(exit), usage, Some(at));
         // It ended by itself, while the controller could not hear of it.
         if job.ending == Some(JobState::Timeout) && in_time {
             (job.ending, job.reason) = (Some(ending), reason);
@@ -223,11 +228,12 @@ impl Core {
         self.stop(id, ending, reason);
     }
 
-    /// A heterogeneous job needs all of its parts.
+    /// It takes a script, and all the parts of a heterogeneous job.
     pub(crate) fn can_requeue(&self, id: JobId) -> bool {
         let parts = self.table.parts(id);
         let finished = parts.iter().filter(|&&part| self.table[part].job.state.is_finished()).count();
-        parts.len() == self.table[id].job.het.map_or(1, |het| het.parts as usize)
+        self.table[id].spec.request.interactive.is_none()
+            && parts.len() == self.table[id].job.het.map_or(1, |het| het.parts as usize)
             && (finished == 0 || finished == parts.len())
     }
 

@@ -33,6 +33,8 @@ impl Core {
             JobState::Running => (None, self.settle_running(id)),
             _ => (None, None),
         };
+        let timer = timer.into_iter().chain(self.settle_attendance(id)).min();
+        self.changed(id);
         self.tell_planner_of_run(id);
         self.set_queued(id, queued);
         let entry = &mut self.table[id];

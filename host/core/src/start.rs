@@ -4,7 +4,7 @@ use crate::Core;
 use crate::classes::Layout;
 use crate::runs::{Progress, Run};
 use crate::settle::limit_reached;
-use muster_fit::{CPUS, Claim, Holding, MEMORY, NodeSet, Shape};
+use muster_fit::{CPUS, Claim, Holding, MEMORY, Shape};
 use muster_model::plan::{Change, Part, Running, Start};
 use muster_model::record::Write;
 use muster_model::*;
@@ -124,7 +124,7 @@ impl Core {
                 tasks: layout.tasks(share.units, position, part.shares.len() as u32),
                 cpus,
                 memory_mib: shape.usage(counts, MEMORY, share.units),
-                cpu_ids: first_free(&node.busy_cpus, cpus),
+                cpu_ids: ranges((0..).filter(|&cpu| !node.busy_cpus.contains(cpu)).take(cpus as usize)),
                 gres: gres.clone(),
                 keeper: node.link.as_ref().map_or(0, |link| link.keeper),
             }
@@ -161,8 +161,12 @@ impl Core {
         self.cluster.ledger.take(&running.claim);
         let progress =
             vec![if restored { Progress::Unknown } else { Progress::Unsent }; running.claim.holdings.len()];
-        self.table[id].run =
-            Some(Box::new(Run { running: Arc::new(running), progress, announced_until: self.now }));
+        self.table[id].run = Some(Box::new(Run {
+            running: Arc::new(running),
+            progress,
+            announced_until: self.now,
+            steps: Default::default(),
+        }));
     }
 
     pub(crate) fn vacate(&mut self, id: JobId) {
@@ -197,10 +201,10 @@ fn cpu_ids(share: &NodeShare) -> impl Iterator<Item = u32> + '_ {
     share.cpu_ids.iter().flat_map(|&(first, last)| first..=last)
 }
 
-/// The lowest free CPUs, as ranges.
-fn first_free(busy: &NodeSet, count: u32) -> Vec<(u32, u32)> {
+/// Rising numbers, as ranges with both ends included.
+pub fn ranges(cpus: impl IntoIterator<Item = u32>) -> Vec<(u32, u32)> {
     let mut ranges: Vec<(u32, u32)> = Vec::new();
-    for cpu in (0..).filter(|&cpu| !busy.contains(cpu)).take(count as usize) {
+    for cpu in cpus {
         match ranges.last_mut() {
             Some((_, last)) if *last + 1 == cpu => *last = cpu,
             _ => ranges.push((cpu, cpu)),

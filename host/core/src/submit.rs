@@ -155,6 +155,9 @@ impl Core {
         if job.parts.len() > 1 && job.parts.iter().any(|(request, _)| request.array.is_some()) {
             return Err(RefusalCode::InvalidArray.because("a heterogeneous job cannot be an array"));
         }
+        if job.parts.iter().any(|(request, _)| request.interactive.is_some() && request.array.is_some()) {
+            return Err(RefusalCode::InvalidArray.because("only a batch job can be an array"));
+        }
         at_most("the script", job.script.len(), MAX_SCRIPT_BYTES, "bytes")?;
         at_most("the environment", job.environment.len(), MAX_ENVIRONMENT_BYTES, "bytes")?;
         at_most("the job", job.parts.len(), MAX_PARTS, "parts")

@@ -10,8 +10,16 @@ use std::sync::Arc;
 const FREE_TO_CHANGE: [&str; 7] =
     ["name", "comment", "time_limit", "mail_user", "mail_events", "requeue", "wckey"];
 /// What belongs to the submission, or has a command of its own.
-const FIXED: [&str; 7] =
-    ["array", "hold", "submit_dir", "submit_host", "command", "arguments", "login_environment"];
+const FIXED: [&str; 8] = [
+    "interactive",
+    "array",
+    "hold",
+    "submit_dir",
+    "submit_host",
+    "command",
+    "arguments",
+    "login_environment",
+];
 const MAX_COMMENT_BYTES: usize = 64 << 10;
 
 /// One record's request as it would be, on its way through admission.

@@ -24,7 +24,9 @@ pub struct Dependency {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DependencyKind {
     /// The job started, or was cancelled, this long ago.
-    After { delay_seconds: u32 },
+    After {
+        delay_seconds: u32,
+    },
     AfterAny,
     AfterOk,
     AfterNotOk,

@@ -52,6 +52,9 @@ pub struct Job {
     pub exit: Option<Exit>,
     pub usage: Option<Usage>,
     pub cancelled_by: Option<u32>,
+    /// How many steps this attempt has started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub steps: u32,
 }
 
 impl Job {
@@ -214,12 +217,33 @@ pub enum Exit {
     Signal(u8),
 }
 
-/// What the batch script and its children used.
+impl Exit {
+    /// As a shell gives it.
+    pub fn status(self) -> u32 {
+        match self {
+            Self::Code(code) => code.into(),
+            Self::Signal(signal) => 128 + u32::from(signal),
+        }
+    }
+}
+
+/// What a batch script or a step used, with its children.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub user_ms: u64,
     pub system_ms: u64,
     pub max_rss_kib: u64,
+}
+
+/// Times add up, and memory is the highest.
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, next| Self {
+            user_ms: sum.user_ms.saturating_add(next.user_ms),
+            system_ms: sum.system_ms.saturating_add(next.system_ms),
+            max_rss_kib: sum.max_rss_kib.max(next.max_rss_kib),
+        })
+    }
 }
 
 /// Some jobs, and the specs that they name.
@@ -229,6 +253,9 @@ pub struct JobPage {
     /// In rising order of id.
     pub specs: Vec<Arc<JobSpec>>,
     pub jobs: Vec<Job>,
+    /// In the order of their jobs. History has all of a job's steps, and `Steps` the running ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<crate::Step>,
 }
 
 impl JobPage {
@@ -236,7 +263,7 @@ impl JobPage {
         let (jobs, mut specs): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
         specs.sort_by_key(|spec| spec.id);
         specs.dedup_by_key(|spec| spec.id);
-        Self { now, specs, jobs }
+        Self { now, specs, jobs, steps: Vec::new() }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Job, &JobSpec)> {

@@ -20,6 +20,7 @@ mod refusal;
 mod request;
 mod roster;
 mod run;
+mod step;
 mod task_set;
 mod time;
 
@@ -35,6 +36,7 @@ pub use refusal::*;
 pub use request::*;
 pub use roster::*;
 pub use run::*;
+pub use step::*;
 pub use task_set::*;
 pub use time::*;
 

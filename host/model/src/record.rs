@@ -18,6 +18,8 @@ pub enum Write {
         uid: u32,
         job: Arc<Job>,
     },
+    /// It goes with its attempt's history.
+    Step(Arc<crate::Step>),
     Spec(Box<JobSpec>),
     /// From this time on, only history names the spec.
     SpecRetired(SpecId, Timestamp),
@@ -64,6 +66,8 @@ pub struct Stored {
     pub jobs: Vec<Job>,
     /// Those that `jobs` name.
     pub specs: Vec<JobSpec>,
+    /// Those that are running.
+    pub steps: Vec<crate::Step>,
     pub blobs: Vec<Digest>,
     pub arrays: Vec<(JobId, ArraySummary)>,
     pub nodes: Vec<(String, NodeRecord)>,

@@ -31,6 +31,9 @@ pub enum RefusalCode {
     InvalidQos,
     /// No set of nodes could ever hold the job.
     ConfigurationUnavailable,
+    /// A step asks for more CPUs, or more memory, than its job has.
+    StepCpus,
+    StepMemory,
     InvalidJobId,
     AlreadyFinished,
     NotPending,

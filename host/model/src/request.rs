@@ -104,6 +104,8 @@ job_request! {
     umask: u32,
     /// The job starts from its owner's login environment, with the submitted variables on top.
     login_environment: bool,
+    /// The job has no script.
+    interactive: Interactive,
 }
 
 impl JobRequest {
@@ -124,6 +126,14 @@ impl JobRequest {
 pub struct NodeCount {
     pub min: u32,
     pub max: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Interactive {
+    /// It ends when its client vanishes.
+    Attended,
+    /// It lasts until it is cancelled or its time is up, as with `salloc --no-shell`.
+    Detached,
 }
 
 /// In MiB. `PerNode(0)` is all of each node's memory.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub job: Job,
-    /// This node runs the script. It is told last, once every other has reported `Ready`.
+    /// This node runs the script, which an interactive job lacks. It is told last, once every other has reported `Ready`.
     pub batch: bool,
     /// For the script's node: the other parts of a heterogeneous job, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -77,4 +77,6 @@ pub struct Registration {
     pub keeper: u64,
     /// Every run that the node has accepted and not been told to forget, with its last report.
     pub runs: Vec<(RunId, Option<RunReport>)>,
+    /// The same for steps.
+    pub steps: Vec<(crate::StepId, Option<crate::StepEnd>)>,
 }

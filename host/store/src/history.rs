@@ -103,7 +103,9 @@ impl Store {
         while group.len() < MAX_KEYS
             && let Some(record) = attempts.next().transpose()?
         {
-            index_keys(&record.decode()?).chain([record.key()]).for_each(|key| group.remove(key));
+            let job: Job = record.decode()?;
+            let steps = (0..job.steps).map(|number| crate::steps_of(job.run()).u32(number));
+            index_keys(&job).chain(steps).chain([record.key()]).for_each(|key| group.remove(key));
         }
         // Only after the attempts that name them.
         let mut specs = self.0.range(Key::of(Kind::RetiredSpec), Key::of(Kind::RetiredSpec).u64(cutoff.0));

@@ -26,6 +26,8 @@ pub enum Kind {
     Roster = b'R',
     /// The spec id.
     Spec = b'S',
+    /// The job id, attempt and number.
+    Step = b'T',
     /// The time of retirement, and the spec id.
     RetiredSpec = b'X',
 }

@@ -12,7 +12,7 @@ pub use plugin_files::PluginFiles;
 use bytes::Bytes;
 use keys::{Key, Kind};
 use muster_model::record::{Stored, Write};
-use muster_model::{Digest, Job, JobId, JobSpec, JobState, SpecId, Timestamp};
+use muster_model::{Digest, Job, JobId, JobSpec, JobState, RunId, SpecId, Step, StepId, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use tree::{Group, Tree};
@@ -36,6 +36,10 @@ pub enum StoreError {
 
 fn io_at(path: &Path) -> impl Fn(std::io::Error) -> StoreError {
     |source| StoreError::Io { path: path.to_owned(), source }
+}
+
+fn steps_of(run: RunId) -> Key {
+    Key::of(Kind::Step).u32(run.job.0).u32(run.attempt)
 }
 
 #[derive(Clone)]
@@ -66,6 +70,7 @@ impl Store {
                 Write::Counters(counters) => group.put(Key::of(Kind::Counters), Some(&counters))?,
                 Write::Job(id, job) => group.put(Key::of(Kind::Job).u32(id.0), job.as_deref())?,
                 Write::History { uid, job } => history::put(&mut group, uid, &job)?,
+                Write::Step(step) => group.put(steps_of(step.id.run).u32(step.id.number), Some(&step))?,
                 Write::Spec(spec) => group.put(Key::of(Kind::Spec).u64(spec.id.0), Some(&spec))?,
                 Write::SpecRetired(spec, at) => {
                     group.put(Key::of(Kind::RetiredSpec).u64(at.0).u64(spec.0), Some(&spec))?
@@ -100,11 +105,16 @@ impl Store {
                 Ok(true)
             },
         )?;
+        let mut steps = Vec::new();
+        for job in jobs.values().filter(|job| job.state.is_active()) {
+            steps.extend(self.steps(job)?.into_iter().filter(|step| step.end.is_none()));
+        }
         let specs: BTreeSet<SpecId> = jobs.values().map(|job| job.spec).collect();
         let digest = |key: Result<Key, StoreError>| Ok(Digest(key?.array_at(0)?));
         Ok(Stored {
             counters: self.0.get(&Key::of(Kind::Counters))?.unwrap_or_default(),
             specs: specs.into_iter().filter_map(|id| self.spec(id).transpose()).collect::<Result<_, _>>()?,
+            steps,
             jobs: jobs.into_values().collect(),
             blobs: self.0.keys(Kind::Blob).map(digest).collect::<Result<_, StoreError>>()?,
             arrays: self.0.all(Kind::Array)?,
@@ -112,6 +122,21 @@ impl Store {
             partitions: self.0.get(&Key::of(Kind::Partitions))?.unwrap_or_default(),
             roster: self.0.get(&Key::of(Kind::Roster))?,
         })
+    }
+
+    pub fn step(&self, id: StepId) -> Result<Option<Step>, StoreError> {
+        self.0.get(&steps_of(id.run).u32(id.number))
+    }
+
+    /// The steps of a job's attempt, in order.
+    pub fn steps(&self, job: &Job) -> Result<Vec<Step>, StoreError> {
+        if job.steps == 0 {
+            return Ok(Vec::new());
+        }
+        self.0
+            .range(steps_of(job.run()), steps_of(job.run()).u32(job.steps))
+            .map(|record| record?.decode())
+            .collect()
     }
 
     pub fn spec(&self, id: SpecId) -> Result<Option<JobSpec>, StoreError> {

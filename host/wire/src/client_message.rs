@@ -4,7 +4,7 @@ use bytes::Bytes;
 use muster_model::*;
 use serde::{Deserialize, Serialize};
 
-/// Each request has one reply, or any number of `Jobs` pages and then `Done`. Any may be `Refused`.
+/// Each request has one reply, or several as it says. The last may be `Refused`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     /// Gives `Submitted`, with an answer for each in order.
@@ -24,6 +24,22 @@ pub enum Request {
     Script(JobRef),
     /// Gives `Usage`, so far, of a running job.
     Usage(JobRef),
+    /// The same for a running step.
+    StepUsage(JobRef, u32),
+    /// Gives pages with the running steps of these jobs.
+    Steps(JobFilter),
+    /// Keeps an interactive job alive. Gives `Granted` once it may run steps, and `Over` when it
+    /// ends. If the client goes first, the job is cancelled; if only the connection does, the
+    /// client has two minutes to attend again.
+    Attend(JobId),
+    /// Ends an interactive job with its command's exit. Gives `Done`.
+    Release(JobId, Exit),
+    /// Gives `Waiting` if other steps are in the way, then `StepStarted`, then `StepEnded`.
+    StartStep(Box<StartStep>),
+    /// Gives `StepEnded`, for a client whose `StartStep` was cut off.
+    FollowStep(Vec<StepId>),
+    /// Gives `Step`.
+    OrderStep(JobRef, u32, StepOrder),
     /// Gives `Done`.
     UpdateNodes(NodeUpdate),
     /// Gives `Done`.
@@ -42,7 +58,7 @@ impl Request {
         match self {
             Self::Act { action: JobAction::Signal { .. } | JobAction::Requeue { .. }, .. } => false,
             Self::Act { action: JobAction::Update(update), .. } => update.extend_seconds.is_none(),
-            Self::Plugin(PluginRequest::Rollback(_)) => false,
+            Self::Plugin(PluginRequest::Rollback(_)) | Self::OrderStep(_, _, StepOrder::Signal(_)) => false,
             _ => true,
         }
     }
@@ -83,6 +99,14 @@ pub enum Reply {
     /// The worst exit among the tasks. A job that ended without running counts as `Code(1)`.
     Ended(Exit),
     Script(Bytes),
+    /// The job's parts, in order.
+    Granted(JobPage),
+    /// The job, which is ending or has ended.
+    Over(Box<Job>),
+    Waiting,
+    StepStarted(Vec<Step>),
+    StepEnded(Vec<Step>),
+    Step(Box<Step>),
     Usage(Usage),
     Diagnostics(Diagnostics),
     Plugins(Vec<PluginView>),
@@ -91,6 +115,17 @@ pub enum Reply {
 impl Reply {
     /// Whether more replies to the same request follow.
     pub fn has_more(&self) -> bool {
-        matches!(self, Self::Jobs(_))
+        matches!(self, Self::Jobs(_) | Self::Granted(_) | Self::Waiting | Self::StepStarted(_))
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StartStep {
+    /// Random. While the step runs, a request with the same key finds it and starts no other.
+    pub key: u128,
+    pub job: JobRef,
+    /// One, or one for each part of a heterogeneous step.
+    pub parts: Vec<StepRequest>,
+    /// See [`StepLaunch::payload`].
+    pub payload: Bytes,
 }

@@ -35,10 +35,14 @@ pub enum ToNode {
         runs: Vec<Launch>,
     },
     Orders(Vec<(RunId, RunOrder)>),
-    /// Answered with `Sampled`.
+    /// After its job's `Launch`. It is never sent again.
+    Step(Arc<StepLaunch>),
+    StepOrders(Vec<(StepId, StepOrder)>),
+    /// Answered with `Sampled`, for the batch script or one step.
     Sample {
         token: u64,
         run: RunId,
+        step: Option<u32>,
     },
 }
 
@@ -55,6 +59,8 @@ pub struct NodeSetup {
 pub enum FromNode {
     Register(Box<Registration>),
     Reports(Vec<(RunId, RunReport)>),
+    /// A run's steps end before it does.
+    StepsEnded(Vec<(StepId, StepEnd)>),
     /// After a later `Setup`, and from time to time.
     Status {
         hardware: Hardware,

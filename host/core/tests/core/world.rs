@@ -177,7 +177,13 @@ impl World {
         self.core.register(
             index,
             "here".into(),
-            Registration { hardware, system: System::default(), keeper: node.keeper, runs },
+            Registration {
+                hardware,
+                system: System::default(),
+                keeper: node.keeper,
+                runs,
+                steps: Vec::new(),
+            },
         );
     }
 
@@ -285,7 +291,7 @@ impl World {
                 (RunOrder::Signal { signal, .. }, _) => self.signals.push((run.job, signal)),
                 _ => {}
             },
-            Effect::Event { .. } | Effect::Finished { .. } => {}
+            _ => {}
         }
     }
 }

@@ -210,11 +210,28 @@ impl Config {
 impl NodeGroup {
     /// What the nodes are taken to have until they report.
     pub fn declared_hardware(&self) -> crate::Hardware {
-        let gres = |declared: &DeclaredGres| crate::Gres { name: declared.name.clone(), model: declared.model.clone(), count: declared.count, devices: Vec::new() };
-        let mut hardware = crate::Hardware { gres: self.gres.iter().map(gres).collect(), ..Default::default() };
-        if let Some(Emulation { sockets, cores_per_socket, threads_per_core, cpus, memory_mib, tmp_mib }) = self.emulate {
-            let cpus = cpus.unwrap_or(sockets.saturating_mul(cores_per_socket).saturating_mul(threads_per_core));
-            hardware = crate::Hardware { cpus, sockets, cores_per_socket, threads_per_core, memory_mib, tmp_mib, ..hardware };
+        let gres = |declared: &DeclaredGres| crate::Gres {
+            name: declared.name.clone(),
+            model: declared.model.clone(),
+            count: declared.count,
+            devices: Vec::new(),
+        };
+        let mut hardware =
+            crate::Hardware { gres: self.gres.iter().map(gres).collect(), ..Default::default() };
+        if let Some(Emulation { sockets, cores_per_socket, threads_per_core, cpus, memory_mib, tmp_mib }) =
+            self.emulate
+        {
+            let cpus =
+                cpus.unwrap_or(sockets.saturating_mul(cores_per_socket).saturating_mul(threads_per_core));
+            hardware = crate::Hardware {
+                cpus,
+                sockets,
+                cores_per_socket,
+                threads_per_core,
+                memory_mib,
+                tmp_mib,
+                ..hardware
+            };
         }
         hardware
     }

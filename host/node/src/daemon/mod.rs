@@ -182,7 +182,8 @@ impl Node {
                 let now = SystemTime::now().into();
                 orders.into_iter().for_each(|(run, order)| self.runs.on_order(run, order, now));
             }
-            Event::Message(ToNode::Sample { token, run }) => self.runs.on_sample(token, run),
+            Event::Message(ToNode::Step(_) | ToNode::StepOrders(_)) => {}
+            Event::Message(ToNode::Sample { token, run, .. }) => self.runs.on_sample(token, run),
             // The session turns these into `Prepared`.
             Event::Message(ToNode::Setup(_)) => {}
             Event::Closed => self.controller = None,
@@ -193,7 +194,7 @@ impl Node {
         self.controller = Some(controller);
         let (hardware, system) = (self.plugins.hardware.clone(), facts::system(self.started));
         let registration =
-            Registration { hardware, system, keeper: self.keeper.id, runs: self.runs.on_register() };
+            Registration { hardware, system, keeper: self.keeper.id, runs: self.runs.on_register(), steps: Vec::new() };
         self.tell(&FromNode::Register(Box::new(registration)));
     }
 

@@ -82,6 +82,7 @@ impl HostJob for State {
         gid -> u32 = job.spec().owner.gid;
         user -> String = job.spec().owner.name.clone();
         script -> Vec<u8> = if let JobHandle::Open { script, .. } = job { script.to_vec() } else { Vec::new() };
+        interactive -> bool = job.spec().request.interactive.is_some();
         arguments -> Vec<String> = job.spec().request.arguments.clone().unwrap_or_default();
         submit_dir -> Option<String> = job.spec().request.submit_dir.clone();
         array_size -> Option<u32> = job.spec().request.array.as_ref().map(|array| array.tasks.len());

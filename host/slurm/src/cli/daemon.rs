@@ -82,7 +82,7 @@ impl Daemon {
         mut take: impl FnMut(JobRow),
     ) -> Outcome {
         let mut reply = self.call(request)?;
-        while let Reply::Jobs(JobPage { now, specs, jobs }) = reply {
+        while let Reply::Jobs(JobPage { now, specs, jobs, .. }) = reply {
             for job in jobs {
                 let at =
                     specs.binary_search_by_key(&job.spec, |spec| spec.id).map_err(|_| self.unexpected())?;

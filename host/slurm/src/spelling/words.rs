@@ -94,6 +94,8 @@ pub fn refusal(code: RefusalCode) -> &'static str {
         RefusalCode::InvalidPartition => "Invalid partition name specified",
         RefusalCode::NoDefaultPartition => "No partition specified or system default partition",
         RefusalCode::PartitionClosed => "Required partition not available (inactive or drain)",
+        RefusalCode::StepCpus => "More processors requested than permitted",
+        RefusalCode::StepMemory => "Memory required by task is not available",
         RefusalCode::InvalidTimeLimit => "Requested time limit is invalid (missing or exceeds some limit)",
         RefusalCode::InvalidNodeCount => "Node count specification invalid",
         RefusalCode::InvalidNodeName => "Invalid node name specified",
