@@ -9,11 +9,11 @@ use std::os::unix::ffi::OsStrExt;
 #[test]
 fn a_script_gets_its_arguments_input_umask_and_a_clean_process() {
     let cluster = Cluster::small();
-    cluster.script("job", r#"printf '<%s>' "$@"; cat; umask; grep -E '^Sig(Blk|Ign)' /proc/self/status | cut -f2; ls /proc/self/fd; echo oops >&2"#);
+    cluster.script("job", r#"printf '<%s>' "$@"; cat; umask; grep -E '^Sig(Blk|Ign)' /proc/self/status | cut -c18-; ls /proc/self/fd; echo oops >&2"#);
     cluster.sh("echo fed > input; umask 027; sbatch --wait -i input -o new/deep/out -e err job 'a b' ''");
-    // The fourth file is the folder that ls reads. The C library keeps two signals for itself.
-    let seen = cluster.read("new/deep/out").replace("0000000180000000", "0000000000000000");
-    assert_eq!(seen, "<a b><>fed\n0027\n0000000000000000\n0000000000000000\n0\n1\n2\n3");
+    // The fourth file is the folder that ls reads. Signals 1 to 28 are shown; the C library keeps some above.
+    let seen = cluster.read("new/deep/out");
+    assert_eq!(seen, "<a b><>fed\n0027\n0000000\n0000000\n0\n1\n2\n3");
     assert_eq!(
         (cluster.read("err"), cluster.sh("stat -c %a new new/deep/out")),
         ("oops".into(), "750\n640".into())

@@ -68,7 +68,8 @@ fn a_user_can_neither_touch_anothers_job_nor_administer_nor_read_the_state() {
         format!("scontrol write batch_script {job} -"),
         "muster plugin load fifo".into(),
     ] {
-        fail(&mut cluster.as_nobody(cluster.command(&line)));
+        let refusal = fail(&mut cluster.as_nobody(cluster.command(&line)));
+        assert!(refusal.contains("belongs to") || refusal.contains("only an administrator"), "{refusal}");
     }
     assert_eq!(cluster.field(&job, "%T"), "RUNNING");
     let search =
@@ -82,8 +83,9 @@ fn neither_a_compute_nor_a_login_host_speaks_for_an_administrator() {
     for scope in [Scope::Compute, Scope::Login] {
         let cluster = with_scope(scope);
         let job = cluster.running("-w n1", "sleep 600");
-        fail(&mut on_n1(&cluster, "scontrol update NodeName=n2 State=DRAIN Reason=test"));
-        fail(&mut on_n1(&cluster, "muster plugin load fifo"));
+        for line in ["scontrol update NodeName=n2 State=DRAIN Reason=test", "muster plugin load fifo"] {
+            assert_contains(&fail(&mut on_n1(&cluster, line)), "speak for an administrator");
+        }
         assert_eq!(
             (cluster.sh("sinfo -h -n n2 -o %T"), cluster.field(&job, "%T")),
             ("idle".into(), "RUNNING".into())
@@ -98,7 +100,7 @@ fn a_compute_node_speaks_only_for_the_owners_of_its_jobs() {
     }
     let cluster = with_scope(Scope::Compute);
     let submit = || cluster.as_nobody(on_n1(&cluster, "sbatch --hold --wrap true"));
-    fail(&mut submit());
+    assert_contains(&fail(&mut submit()), "a user who has no job on it");
     succeed(&mut cluster.as_nobody(cluster.sbatch("-w n1", "echo $$ > pid; sleep 600")));
     cluster.pid_in("pid");
     succeed(&mut submit());
