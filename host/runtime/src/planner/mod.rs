@@ -99,7 +99,7 @@ impl Planner {
                 match team.update(changes, &self.mirror, now).and_then(|()| team.pass(&mut self.mirror, now))
                 {
                     Ok(plan) => Ok((team, plan)),
-                    Err(fault) => Err((team.lineup, fault, team.passes)),
+                    Err(fault) => Err((team.lineup, fault, team.work)),
                 };
             self.settle(outcome, now, &mut pass);
         }
@@ -113,9 +113,9 @@ impl Planner {
         pass: &mut Pass,
     ) {
         let mut held = Vec::new();
-        let outcome = outcome.or_else(|(lineup, fault, passes)| {
+        let outcome = outcome.or_else(|(lineup, fault, work)| {
             pass.faults.push((fault.plugin.name.clone(), fault.error.to_string()));
-            triage::recover(lineup, &mut self.mirror, passes, now, &mut held)
+            triage::recover(lineup, &mut self.mirror, work, now, &mut held)
         });
         match outcome {
             Ok((mut team, plan)) => {

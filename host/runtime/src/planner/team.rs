@@ -28,7 +28,8 @@ fn blame((compiled, _): &(Compiled, PluginSetup)) -> impl Fn(PluginError) -> Fau
 
 pub struct Team {
     pub(super) lineup: Lineup,
-    pub(super) passes: u64,
+    /// How many changes and passes it has been through.
+    pub(super) work: u64,
     priority: (Instance, prioritize::Guest),
     /// It holds the topology plugin.
     scheduler: (Instance, schedule::Guest),
@@ -60,7 +61,7 @@ impl Team {
         let (priority, scheduler) = ((priority, prioritize), (scheduler, schedule));
         let mut team = Self {
             lineup,
-            passes: 0,
+            work: 0,
             priority,
             scheduler,
             told_classes: FxHashSet::default(),
@@ -104,6 +105,7 @@ impl Team {
             }
             told.push(change);
         }
+        self.work += told.len() as u64;
         for changes in told.chunks(CHANGES_A_CALL) {
             if let Some(topology) = &mut self.scheduler.0.store.data_mut().topology {
                 topology.update(changes).map_err(blame(&self.lineup.topology))?;
@@ -119,7 +121,7 @@ impl Team {
 
     /// The plan's starts are possible, but have no devices yet. The mirror is left as it was.
     pub(super) fn pass(&mut self, mirror: &mut Mirror, now: Timestamp) -> Result<Plan, Fault> {
-        self.passes += 1;
+        self.work += 1;
         let (instance, schedule) = &mut self.scheduler;
         let proposal = instance
             .call(|store| schedule.call_pass(store, now.seconds()))

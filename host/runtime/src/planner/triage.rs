@@ -10,21 +10,22 @@ use muster_fit::{Class, Demand, Shape, Spread};
 use muster_model::plan::{Change, Group, Plan, Queued, Running};
 use muster_model::{JobId, Timestamp};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-/// The most passes that a probe makes in search of a fault that takes time to show.
-const MAX_PROBE_PASSES: u64 = 10_000;
+/// How long a probe searches for a fault that takes many jobs to show.
+const MAX_PROBE_TIME: Duration = Duration::from_millis(500);
 /// An id that the core gives to no job, class or group.
 const PLAIN: u32 = u32::MAX;
 
-/// Rebuilds the team that failed after `passes` passes. Jobs on which it fails go to `held`.
+/// Rebuilds the team that failed after this much `work`. Jobs on which it fails go to `held`.
 pub fn recover(
     lineup: Lineup,
     mirror: &mut Mirror,
-    passes: u64,
+    work: u64,
     now: Timestamp,
     held: &mut Vec<(JobId, String)>,
 ) -> Result<(Team, Plan), Fault> {
-    probe(&lineup, mirror, passes.clamp(1, MAX_PROBE_PASSES), now)?;
+    probe(&lineup, mirror, 2 * work + 1, now)?;
     loop {
         let fault = match Team::rehearse(lineup.clone(), mirror, now) {
             Ok(recovered) => return Ok(recovered),
@@ -62,21 +63,16 @@ pub fn probe(lineup: &Lineup, mirror: &Mirror, passes: u64, now: Timestamp) -> R
     let arrival = plain_job(mirror, now);
     arrival.iter().for_each(|change| idle.apply(change));
     let (mut team, mut plan) = Team::rehearse(lineup.clone(), &mut idle, now)?;
-    for _ in 1..passes {
-        let job = JobId(PLAIN);
-        let mut changes = vec![Change::Ended(job), Change::Unqueued(job)];
-        match plan.starts.first() {
-            Some(start) => {
-                let claim = idle.ledger.claim(&start.class.choices[0][0], &start.parts[0].shares);
-                changes.push(Change::Running(Arc::new(Running {
-                    job,
-                    end: now.seconds() + 60,
-                    claim,
-                    gres: Vec::new(),
-                })));
-            }
-            None => changes.extend(arrival.last().cloned()),
+    let began = Instant::now();
+    for _ in (1..passes).take_while(|_| began.elapsed() < MAX_PROBE_TIME) {
+        // The last one ends, this one runs in its place, and the next arrives.
+        let job = JobId(PLAIN - 1);
+        let mut changes = vec![Change::Ended(job), Change::Unqueued(JobId(PLAIN))];
+        if let Some(start) = plan.starts.first() {
+            let claim = idle.ledger.claim(&start.class.choices[0][0], &start.parts[0].shares);
+            changes.push(Change::Running(Arc::new(Running { job, end: now.seconds() + 60, claim, gres: Vec::new() })));
         }
+        changes.extend(arrival.last().cloned());
         changes.iter().for_each(|change| idle.apply(change));
         team.update(changes, &idle, now)?;
         plan = team.pass(&mut idle, now)?;
