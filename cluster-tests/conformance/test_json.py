@@ -48,4 +48,14 @@ def test_nodes_partitions_and_the_rest_of_the_cluster(sh):
     assert query(sh, "scontrol show topology spine")["switches"][0]["level"] == 1
     assert query(sh, "scontrol show config")["config"]["cluster"] == "nautilus"
     assert query(sh, "sdiag")["statistics"]["running"] == 1
-    assert query(sh, f"sstat -j {job}")["jobs"][0]["usage"]["max_rss_kib"] > 0
+    assert query(sh, f"sstat -j {job}")["steps"][0]["usage"]["max_rss_kib"] > 0
+
+
+@pytest.mark.needs("srun")
+def test_steps_are_listed_while_they_run_and_afterwards(sh):
+    job = sh.running("-N2", "srun -J quick sh -c 'exit 4'; srun -N1 -n1 sleep 600")
+    running = [f"{job}.batch", f"{job}.1"]
+    for command in (f"squeue -s -j {job}", f"scontrol show step {job}", f"sstat -a -j {job}"):
+        sh.expect(lambda c=command: [step["id"] for step in query(sh, c)["steps"]], running)
+    (step,) = query(sh, f"sacct -j {job}.0")["steps"]
+    assert (step["name"], step["exit_code"], step["size"]["tasks"]) == ("quick", 4, 2)

@@ -2,12 +2,13 @@
 
 use crate::cli::{Failure, Given};
 use crate::job_files::{self, JobFiles};
-use crate::listing::Text;
+use crate::listing::{Listing, Text};
 use crate::spelling::size::{self, Units};
 use crate::spelling::{Cause, array, dependency, gres, joined, or, ranges, words};
+use crate::step_row::StepLabel;
 use muster_model::{
-    ClusterView, Exit, Job, JobRef, JobRequest, JobSpec, JobState, Memory, NodeShare, Per, Size, TaskSet,
-    Timestamp, hostlist,
+    ClusterView, Exit, Job, JobRef, JobRequest, JobSpec, JobState, Memory, NodeShare, Per, Size, Step,
+    TaskSet, Timestamp, Usage, hostlist,
 };
 use std::fmt::{self, Display};
 use std::rc::Rc;
@@ -25,11 +26,17 @@ pub struct JobRow {
     pub spec: Arc<JobSpec>,
     pub now: Timestamp,
     pub context: Rc<Context>,
-    /// The row stands for the batch script, and not for the whole job.
-    pub batch: bool,
+    /// Empty unless the listing is one that brings them.
+    pub steps: Vec<Step>,
+    /// The row stands for this step, and not for the whole job.
+    pub step: Option<StepLabel>,
 }
 
 impl JobRow {
+    pub fn new(job: Job, spec: Arc<JobSpec>, now: Timestamp, context: Rc<Context>) -> Self {
+        Self { job, spec, now, context, steps: Vec::new(), step: None }
+    }
+
     pub fn request(&self) -> &JobRequest {
         &self.spec.request
     }
@@ -46,11 +53,18 @@ impl JobRow {
             text.raw("+");
             text.number(het.offset);
         }
-        text.raw(self.step_suffix());
+        self.write_step(text);
     }
 
-    pub fn step_suffix(&self) -> &'static str {
-        if self.batch { ".batch" } else { "" }
+    pub fn write_step(&self, text: &mut Text) {
+        if let Some(number) = self.step_number() {
+            text.raw(".");
+            text.put(number);
+        }
+    }
+
+    pub fn is_step(&self) -> bool {
+        self.step.is_some()
     }
 
     pub fn id(&self) -> String {
@@ -92,7 +106,7 @@ impl JobRow {
     }
 
     pub fn name(&self) -> &str {
-        if self.batch { "batch" } else { self.request().name.as_deref().unwrap_or_default() }
+        self.step.as_ref().map(|label| &label.name).or(self.request().name.as_ref()).map_or("", |name| name)
     }
 
     pub fn partition_names(&self) -> &[String] {
@@ -107,8 +121,7 @@ impl JobRow {
     }
 
     pub fn shares(&self) -> &[NodeShare] {
-        let all = self.job.allocation.as_ref().map_or(&[][..], |given| &given.nodes);
-        if self.batch { &all[..all.len().min(1)] } else { all }
+        self.job.allocation.as_ref().map_or(&[], |given| &given.nodes)
     }
 
     pub fn node_list(&self) -> String {
@@ -120,10 +133,7 @@ impl JobRow {
     }
 
     pub fn size(&self) -> Size {
-        match self.shares().first().filter(|_| self.batch) {
-            Some(share) => Size { nodes: 1, tasks: 1, cpus: share.cpus, memory_mib: share.memory_mib },
-            None => self.job.size,
-        }
+        self.job.size
     }
 
     pub fn min_cpus_per_node(&self) -> u32 {
@@ -201,14 +211,13 @@ impl JobRow {
         self.job.allocation.is_some()
     }
 
-    /// Whether a batch script ran, or runs, as part of this record.
-    pub fn has_script(&self) -> bool {
-        let leads = self.job.het.is_none_or(|het| het.offset == 0);
-        leads && self.has_started() && (self.job.exit.is_some() || self.job.state.is_active())
+    /// What the script and the steps used together.
+    pub fn total_usage(&self) -> Usage {
+        self.job.usage.into_iter().chain(self.steps.iter().filter_map(|step| step.usage)).sum()
     }
 
     pub fn limit_seconds(&self) -> Option<u64> {
-        self.request().time_limit?.seconds().map(u64::from)
+        self.request().time_limit.filter(|_| !self.is_step())?.seconds().map(u64::from)
     }
 
     /// It agrees with the start and the end as they are shown, in whole seconds.
@@ -249,24 +258,25 @@ impl JobRow {
 
     /// The code and the signal.
     pub fn exit(&self) -> (u8, u8) {
-        match self.job.exit {
-            Some(Exit::Code(code)) => (code, 0),
-            Some(Exit::Signal(signal)) => (0, signal),
-            None => (u8::from(self.job.state == JobState::Failed), 0),
-        }
+        self.job.exit.map_or((u8::from(self.job.state == JobState::Failed), 0), code_and_signal)
     }
 
-    /// Accounting knows no `COMPLETING`, and gives the script a state of its own.
+    /// The worst among the steps.
+    pub fn derived_exit(&self) -> (u8, u8) {
+        self.steps
+            .iter()
+            .filter_map(|step| step.exit)
+            .max_by_key(|exit| exit.status())
+            .map_or((0, 0), code_and_signal)
+    }
+
+    /// Accounting knows no `COMPLETING`.
     pub fn accounted_state(&self) -> JobState {
-        let state = match (self.job.state, self.job.ending) {
-            (JobState::Completing, _) if self.job.exit.is_none() && self.batch => JobState::Running,
+        match (self.job.state, self.job.ending) {
             (JobState::Completing, Some(JobState::Pending)) => JobState::Requeued,
             (JobState::Completing, ending) => ending.unwrap_or(JobState::Running),
             (state, _) => state,
-        };
-        let stopped =
-            matches!(state, JobState::Timeout | JobState::NodeFail | JobState::Deadline | JobState::Requeued);
-        if self.batch && stopped { JobState::Cancelled } else { state }
+        }
     }
 
     pub fn files(&self) -> JobFiles {
@@ -305,6 +315,22 @@ impl JobRow {
     }
 }
 
+impl Listing<'_, JobRow> {
+    pub fn add_each_task(&mut self, row: JobRow) {
+        let Ok(()) = row.each_task(|task| {
+            self.add(task);
+            Ok::<_, std::convert::Infallible>(())
+        });
+    }
+}
+
+fn code_and_signal(exit: Exit) -> (u8, u8) {
+    match exit {
+        Exit::Code(code) => (code, 0),
+        Exit::Signal(signal) => (0, signal),
+    }
+}
+
 pub fn chosen_units(given: &Given) -> Result<Units, Failure> {
     let plain = if given.has("noconvert") { Units::Unconverted } else { Units::Fitting };
     Ok(given.read("units", Units::parse)?.unwrap_or(plain))
@@ -323,12 +349,52 @@ pub fn chosen_nodes(given: &Given, option: &str) -> Result<Vec<String>, Failure>
     Ok(nodes)
 }
 
-/// The jobs that lists of ids name, each with the step after its dot.
-pub fn chosen_jobs<'a>(
-    lists: impl IntoIterator<Item = &'a str>,
-) -> Result<Vec<(JobRef, Option<&'a str>)>, Failure> {
-    let read = |id| {
-        array::step(id).map_err(|Cause(cause)| Failure::error(format!("Invalid job id: {id}")).because(cause))
-    };
-    lists.into_iter().flat_map(array::split_ids).map(read).collect()
+#[cfg(test)]
+impl JobRow {
+    /// Job 7, which ran out of time on two nodes after one step had failed.
+    pub fn sample() -> Self {
+        use muster_model::*;
+        let usage = |user_ms| Some(Usage { user_ms, ..Usage::default() });
+        let share = |node: &str| NodeShare {
+            node: node.into(),
+            cpus: 4,
+            gres: vec![GresShare::default()],
+            ..Default::default()
+        };
+        let job = Job {
+            id: JobId(7),
+            state: JobState::Timeout,
+            exit: Some(Exit::Signal(15)),
+            usage: usage(1000),
+            size: Size { nodes: 2, tasks: 2, cpus: 8, memory_mib: 0 },
+            allocation: Some(Allocation { partition: "p".into(), nodes: vec![share("n1"), share("n2")] }),
+            ..Job::default()
+        };
+        let step = Step {
+            id: StepId { run: job.run(), number: 0 },
+            key: 0,
+            name: "solve".into(),
+            state: JobState::Failed,
+            start: Timestamp(0),
+            end: Some(Timestamp(1)),
+            cpus_per_task: 1,
+            overlap: false,
+            owns_memory: false,
+            owns_gres: false,
+            nodes: vec![StepShare {
+                node: "n2".into(),
+                ranks: vec![0, 1],
+                cpu_ids: vec![(0, 1)],
+                ..Default::default()
+            }],
+            exit: Some(Exit::Code(4)),
+            usage: usage(2000),
+            cancelled_by: None,
+        };
+        let (gres, licenses) = (gres::parse("gpu", Per::Node).ok(), gres::parse_licenses("x").ok());
+        let request = JobRequest { name: Some("fit".into()), gres, licenses, ..JobRequest::default() };
+        let context = Context { cluster: ClusterView::default(), units: Units::Fitting };
+        let spec = JobSpec { request, ..JobSpec::default() };
+        Self { steps: vec![step], ..Self::new(job, spec.into(), Timestamp(0), context.into()) }
+    }
 }

@@ -25,6 +25,7 @@ mod sinfo;
 mod spelling;
 mod squeue;
 mod sstat;
+mod step_row;
 mod switch_tree;
 
 use std::ffi::OsString;

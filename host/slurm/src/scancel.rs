@@ -6,15 +6,16 @@ use crate::cli::{
 use crate::job_row::{self, JobRow};
 use crate::listing::Text;
 use crate::spelling::size::Units;
-use crate::spelling::{Cause, array, signal, words};
-use muster_model::{JobAction, JobFilter, JobRef, JobState, RefusalCode, SignalTarget};
+use crate::spelling::{signal, words};
+use crate::step_row::{Named, StepNumber};
+use muster_model::{JobAction, JobFilter, JobRef, JobState, RefusalCode, SignalTarget, StepOrder};
 use muster_wire::Request;
 use nix::sys::signal::Signal;
 
 pub static COMMAND: Command = Command {
     name: "scancel",
-    summary: "Cancel jobs, or send them a signal.",
-    operands: "[JOB[_TASKS][.batch]]...",
+    summary: "Cancel jobs or steps, or send them a signal.",
+    operands: "[JOB[_TASKS][.STEP]]...",
     options: &[OPTIONS, cli::CLUSTER, cli::LONG_HELP, cli::ABOUT],
     words: &[],
     main,
@@ -48,16 +49,9 @@ const KILL: i32 = Signal::SIGKILL as i32;
 fn main(args: Vec<String>) -> Outcome {
     let given = COMMAND.parse(args)?;
     let Some(filter) = filter(&given)? else { return Ok(()) };
-    let (mut whole, mut scripts) = (Vec::new(), Vec::new());
-    for id in given.operands.iter().flat_map(|list| array::split_ids(list)) {
-        let invalid = |Cause(cause)| Failure::error(format!("Invalid job id {id}")).because(cause);
-        match array::step(id).map_err(invalid)? {
-            (job, None) => whole.push(job),
-            (job, Some("batch")) => scripts.push(job),
-            _ => return Err(invalid("a job's only step is .batch".into())),
-        }
-    }
-    let unnamed = whole.is_empty() && scripts.is_empty();
+    let named = Named::read(given.operands.iter().map(String::as_str))?;
+    let unnamed = named.0.is_empty();
+    let (whole, steps): (Vec<_>, Vec<_>) = named.0.into_iter().partition(|(_, step)| step.is_none());
     if unnamed && (filter == JobFilter::default() || !given.operands.is_empty()) {
         return Err(Failure::error("No job identification provided"));
     }
@@ -71,11 +65,16 @@ fn main(args: Vec<String>) -> Outcome {
     let mut daemon = Daemon::new(&given, "scancel: error: Kill job error: ")?;
     let mut failed = false;
     if unnamed || !whole.is_empty() {
-        failed |= send(&mut daemon, &given, JobFilter { jobs: whole, ..filter.clone() }, signal, target)?;
+        failed |= send(
+            &mut daemon,
+            &given,
+            JobFilter { jobs: Named(whole).jobs(), ..filter.clone() },
+            signal,
+            target,
+        )?;
     }
-    if !scripts.is_empty() {
-        failed |=
-            send(&mut daemon, &given, JobFilter { jobs: scripts, ..filter }, signal, SignalTarget::Batch)?;
+    for name in steps {
+        failed |= send_to_step(&mut daemon, &given, &filter, name, signal)?;
     }
     if failed { Err(Failure::Exit(1)) } else { Ok(()) }
 }
@@ -113,11 +112,24 @@ fn send(
     target: SignalTarget,
 ) -> Result<bool, Failure> {
     if given.has("interactive") {
-        jobs.jobs = confirm(daemon, &jobs, if signal.is_some() { "Signal" } else { "Cancel" })?;
+        let context = daemon.context(false, Units::Fitting)?;
+        let mut rows = daemon.jobs(&Request::Jobs(jobs.clone()), &context)?;
+        rows.retain(|row| !row.job.state.is_finished());
+        jobs.jobs = confirmed(rows, signal)?.iter().map(JobRow::reference).collect();
         if jobs.jobs.is_empty() {
             return Ok(false);
         }
     }
+    act(daemon, given, jobs, signal, target)
+}
+
+fn act(
+    daemon: &mut Daemon,
+    given: &Given,
+    jobs: JobFilter,
+    signal: Option<i32>,
+    target: SignalTarget,
+) -> Result<bool, Failure> {
     let action = match signal {
         Some(signal) if signal != KILL || target == SignalTarget::Batch => {
             JobAction::Signal { signal, target }
@@ -150,22 +162,49 @@ fn send(
     Ok(failed)
 }
 
-fn confirm(daemon: &mut Daemon, jobs: &JobFilter, verb: &str) -> Result<Vec<JobRef>, Failure> {
-    let context = daemon.context(false, Units::Fitting)?;
-    let rows = daemon.jobs(&Request::Jobs(jobs.clone()), &context)?;
-    let mut chosen = Vec::new();
-    for row in rows.iter().filter(|row: &&JobRow| !row.job.state.is_finished()) {
-        let mut question = Text::default();
-        question.put(format_args!(
-            "{verb} job_id={} name={} partition={} [y/n]? ",
-            row.id(),
-            row.name(),
-            row.partitions()
-        ));
+fn send_to_step(
+    daemon: &mut Daemon,
+    given: &Given,
+    filter: &JobFilter,
+    name: (JobRef, Option<StepNumber>),
+    signal: Option<i32>,
+) -> Result<bool, Failure> {
+    let (id, context) = (name.0.id, daemon.context(false, Units::Fitting)?);
+    let mut rows = match daemon.running_steps(filter.clone(), &Named(vec![name]), &context) {
+        Err(failure) if failure.is(RefusalCode::InvalidJobId) => Vec::new(),
+        rows => rows?,
+    };
+    if rows.is_empty() && !given.has("quiet") {
+        cli::warn(format_args!("job {id} has no such step running"));
+    }
+    let mut failed = rows.is_empty() && signal.is_some() && !given.has("quiet");
+    if given.has("interactive") {
+        rows = confirmed(rows, signal)?;
+    }
+    for row in rows {
+        if let Some(StepNumber::Srun(number)) = row.step_number() {
+            daemon.call(&Request::OrderStep(
+                row.reference(),
+                number,
+                signal.map_or(StepOrder::Stop, StepOrder::Signal),
+            ))?;
+        } else {
+            let jobs = JobFilter { jobs: vec![row.reference()], ..JobFilter::default() };
+            failed |= act(daemon, given, jobs, signal, SignalTarget::Batch)?;
+        }
+    }
+    Ok(failed)
+}
+
+fn confirmed(rows: Vec<JobRow>, signal: Option<i32>) -> Result<Vec<JobRow>, Failure> {
+    let (verb, mut chosen) = (if signal.is_some() { "Signal" } else { "Cancel" }, Vec::new());
+    for row in rows {
+        let (mut question, mut answer) = (Text::default(), String::new());
+        question.put(format_args!("{verb} job_id={} name={} ", row.id(), row.name()));
+        question.put(format_args!("partition={} [y/n]? ", row.partitions()));
         question.print()?;
-        let mut answer = String::new();
         std::io::stdin().read_line(&mut answer).map_err(Failure::error)?;
-        chosen.extend(answer.trim_start().starts_with(['y', 'Y']).then(|| row.reference()));
+        chosen.extend(answer.trim_start().starts_with(['y', 'Y']).then_some(row));
     }
     Ok(chosen)
 }

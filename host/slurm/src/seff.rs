@@ -1,11 +1,12 @@
 //! `seff`.
 
 use crate::cli::{self, Command, Daemon, Failure, Outcome, no_effect, users};
-use crate::job_row::{self, JobRow};
+use crate::job_row::JobRow;
 use crate::listing::Text;
 use crate::sacct::fields::{core_seconds, cpu_ms};
 use crate::spelling::size::Units;
 use crate::spelling::{duration, words};
+use crate::step_row::Named;
 use crate::{json, sacct};
 use muster_model::{HistoryFilter, JobFilter};
 
@@ -26,13 +27,13 @@ pub static COMMAND: Command = Command {
 
 fn main(args: Vec<String>) -> Outcome {
     let given = COMMAND.parse(args)?;
-    let named = job_row::chosen_jobs(given.operands.iter().map(String::as_str))?;
+    let named = Named::read(given.operands.iter().map(String::as_str))?.jobs();
     if named.is_empty() {
         return Err(Failure::error("No job identification provided"));
     }
     let mut daemon = Daemon::new(&given, "seff: error: ")?;
     let context = daemon.context(true, Units::Fitting)?;
-    let jobs = JobFilter { jobs: named.into_iter().map(|(job, _)| job).collect(), ..JobFilter::default() };
+    let jobs = JobFilter { jobs: named, ..JobFilter::default() };
     let mut rows = Vec::new();
     sacct::each_record(&mut daemon, HistoryFilter { jobs, ..Default::default() }, &context, |row| {
         rows.push(row)
@@ -42,7 +43,7 @@ fn main(args: Vec<String>) -> Outcome {
     }
     rows.sort_by_key(JobRow::id_rank);
     if json::is_asked(&given)? {
-        return json::print_jobs(&rows);
+        return json::print_history(&rows, rows.iter().flat_map(JobRow::step_rows));
     }
     let mut text = Text::default();
     for (at, row) in rows.iter().enumerate() {
@@ -70,11 +71,16 @@ fn report(row: &JobRow, text: &mut Text) {
         text.line(format_args!("Nodes: {}", size.nodes));
         text.line(format_args!("Cores per node: {}", size.cpus / size.nodes.max(1)));
     }
-    let Some(usage) = row.job.usage else {
-        return text.line("Efficiency is known once the job's script has ended; sstat shows its use so far.");
-    };
+    if !state.is_finished() {
+        return text.line("Efficiency is known once the job has ended; sstat shows its use so far.");
+    }
+    let usage = row.total_usage();
+    // Only the highest of a step's nodes is recorded, so each is taken to have used as much.
+    let peaks = row
+        .step_rows()
+        .filter_map(|step| Some(step.job.usage?.max_rss_kib as f64 * f64::from(step.size().nodes)));
     let core_ms = row.job.elapsed_ms(row.now) as f64 * f64::from(size.cpus);
-    let (used_mib, given_mib) = (usage.max_rss_kib as f64 / 1024.0, size.memory_mib as f64);
+    let (used_mib, given_mib) = (peaks.fold(0.0, f64::max) / 1024.0, size.memory_mib as f64);
     text.line(format_args!("CPU Utilized: {}", duration::long(cpu_ms(usage) / 1000)));
     let core_time = duration::long(core_seconds(row));
     text.line(format_args!(

@@ -3,8 +3,10 @@
 use super::{Failure, Given, Outcome};
 use crate::job_row::{Context, JobRow};
 use crate::spelling::size::Units;
-use muster_model::{Acted, ClusterView, JobAction, JobFilter, JobPage, JobRef, RefusalCode};
+use crate::step_row::Named;
+use muster_model::{Acted, ClusterView, JobAction, JobFilter, JobPage, JobRef, JobState, RefusalCode};
 use muster_wire::{Client, ClientError, Reply, Request};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 pub struct Daemon {
@@ -74,25 +76,58 @@ impl Daemon {
         Ok(script)
     }
 
-    /// Hands over each job of a listing. One page is held at a time, so its memory is used again.
+    /// Hands over each job of a listing. Pages are not kept, so their memory is used again.
     pub fn each_job(
         &mut self,
         request: &Request,
         context: &Rc<Context>,
         mut take: impl FnMut(JobRow),
     ) -> Outcome {
+        // The steps of these may run on into the next page.
+        let mut held = Vec::<JobRow>::new();
         let mut reply = self.call(request)?;
-        while let Reply::Jobs(JobPage { now, specs, jobs, .. }) = reply {
+        while let Reply::Jobs(JobPage { now, specs, jobs, steps }) = reply {
+            if !jobs.is_empty() {
+                held.drain(..).for_each(&mut take);
+            }
             for job in jobs {
                 let at =
                     specs.binary_search_by_key(&job.spec, |spec| spec.id).map_err(|_| self.unexpected())?;
-                take(JobRow { job, spec: specs[at].clone(), now, context: context.clone(), batch: false });
+                let row = JobRow::new(job, specs[at].clone(), now, context.clone());
+                if steps.is_empty() { take(row) } else { held.push(row) }
+            }
+            for step in steps {
+                let row = held.iter_mut().rfind(|row| row.job.run() == step.id.run);
+                row.ok_or_else(|| self.unexpected())?.steps.push(step);
             }
             drop(specs);
             let next = self.client.next();
             reply = self.settle(next)?;
         }
+        held.into_iter().for_each(take);
         Ok(())
+    }
+
+    /// A row for each script and step that runs, among the jobs of `filter` that are `named`.
+    pub fn running_steps(
+        &mut self,
+        filter: JobFilter,
+        named: &Named,
+        context: &Rc<Context>,
+    ) -> Result<Vec<JobRow>, Failure> {
+        let mut filter = JobFilter { jobs: named.jobs(), ..filter };
+        if filter.states.is_empty() {
+            filter.states = vec![JobState::Running, JobState::Suspended, JobState::Completing];
+        }
+        let (mut steps, mut rows) = (HashMap::new(), Vec::new());
+        self.each_job(&Request::Steps(filter.clone()), context, |row| {
+            drop(steps.insert(row.job.run(), row.steps))
+        })?;
+        self.each_job(&Request::Jobs(filter), context, |mut row| {
+            row.steps = steps.remove(&row.job.run()).unwrap_or_default();
+            rows.extend(row.step_rows().filter(|step| step.job.state.is_active() && named.includes(step)));
+        })?;
+        Ok(rows)
     }
 
     pub fn jobs(&mut self, request: &Request, context: &Rc<Context>) -> Result<Vec<JobRow>, Failure> {

@@ -1,18 +1,14 @@
-//! A job in JSON.
+//! Jobs and steps in JSON.
 
 use crate::job_row::JobRow;
 use crate::spelling::{array, dependency, mail, words};
-use muster_model::{Exit, GresRequest, JobRequest, Memory, NodeShare, Per, Timestamp};
+use muster_model::{Exit, GresRequest, JobRequest, Memory, NodeShare, Per, Size, Timestamp, Usage};
 use serde_json::{Value, json};
 
 pub fn job(row: &JobRow) -> Value {
     let (job, request, owner, files) = (&row.job, row.request(), &row.spec.owner, row.files());
     let seconds = |time: Option<Timestamp>| time.map(Timestamp::seconds);
-    let (exit_code, exit_signal) = match job.exit {
-        Some(Exit::Code(code)) => (Some(code), None),
-        Some(Exit::Signal(signal)) => (None, Some(signal)),
-        None => (None, None),
-    };
+    let (exit_code, exit_signal) = exit(row);
     let array = job.array.as_ref().map(|part| {
         json!({ "job_id": part.job.0, "task_id": job.task(), "tasks": array::exact(&part.tasks), "count": part.tasks.len(), "throttle": part.throttle })
     });
@@ -34,6 +30,8 @@ pub fn job(row: &JobRow) -> Value {
         "het": job.het.map(|het| json!({ "job_id": het.leader.0, "offset": het.offset, "parts": het.parts })),
         "cluster": row.context.cluster.name,
         "name": request.name,
+        "interactive": request.interactive.is_some(),
+        "step_count": job.steps,
         "user": owner.name,
         "uid": owner.uid,
         "gid": owner.gid,
@@ -53,16 +51,55 @@ pub fn job(row: &JobRow) -> Value {
         "exit_signal": exit_signal,
         "cancelled_by": job.cancelled_by,
         "time": times,
-        "size": { "nodes": job.size.nodes, "tasks": job.size.tasks, "cpus": job.size.cpus, "memory_mib": job.size.memory_mib },
+        "size": size(row),
         "request": requested(row, request),
         "node_list": row.node_list(),
         "allocation": row.shares().iter().map(share).collect::<Value>(),
-        "usage": job.usage.map(|u| json!({ "user_ms": u.user_ms, "system_ms": u.system_ms, "max_rss_kib": u.max_rss_kib })),
+        "usage": usage(row),
         "work_dir": request.work_dir,
         "stdin": files.stdin.to_string_lossy(),
         "stdout": files.stdout.to_string_lossy(),
         "stderr": files.stderr.to_string_lossy(),
     })
+}
+
+pub fn step(row: &JobRow) -> Value {
+    let (job, (exit_code, exit_signal)) = (&row.job, exit(row));
+    let (start, end) = (job.start.map(Timestamp::seconds), job.end.map(Timestamp::seconds));
+    json!({
+        "id": row.id(),
+        "job_id": job.id.0,
+        "restarts": job.attempt,
+        "step": row.step_number().map(|number| number.to_string()),
+        "name": row.name(),
+        "state": words::state(job.state),
+        "exit_code": exit_code,
+        "exit_signal": exit_signal,
+        "cancelled_by": job.cancelled_by,
+        "time": { "start": start, "end": end, "elapsed": row.elapsed_seconds() },
+        "size": size(row),
+        "node_list": row.node_list(),
+        "allocation": row.shares().iter().map(share).collect::<Value>(),
+        "usage": usage(row),
+    })
+}
+
+fn exit(row: &JobRow) -> (Option<u8>, Option<u8>) {
+    match row.job.exit {
+        Some(Exit::Code(code)) => (Some(code), None),
+        Some(Exit::Signal(signal)) => (None, Some(signal)),
+        None => (None, None),
+    }
+}
+
+fn size(row: &JobRow) -> Value {
+    let Size { nodes, tasks, cpus, memory_mib } = row.size();
+    json!({ "nodes": nodes, "tasks": tasks, "cpus": cpus, "memory_mib": memory_mib })
+}
+
+fn usage(row: &JobRow) -> Option<Value> {
+    let Usage { user_ms, system_ms, max_rss_kib } = row.job.usage?;
+    Some(json!({ "user_ms": user_ms, "system_ms": system_ms, "max_rss_kib": max_rss_kib }))
 }
 
 fn requested(row: &JobRow, request: &JobRequest) -> Value {

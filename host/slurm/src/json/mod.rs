@@ -65,6 +65,17 @@ pub fn print_jobs(rows: &[JobRow]) -> Outcome {
     Document::new().list("jobs", rows.iter().map(job::job)).print()
 }
 
+pub fn print_steps(rows: &[JobRow]) -> Outcome {
+    Document::new().list("steps", rows.iter().map(job::step)).print()
+}
+
+pub fn print_history(jobs: &[JobRow], steps: impl Iterator<Item = JobRow>) -> Outcome {
+    Document::new()
+        .list("jobs", jobs.iter().map(job::job))
+        .list("steps", steps.map(|row| job::step(&row)))
+        .print()
+}
+
 /// The nodes and partitions at these positions. None leaves a list out.
 pub fn print_cluster(
     view: &ClusterView,
@@ -107,8 +118,7 @@ pub fn print_names(key: &str, names: &[String]) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job_row::Context;
-    use crate::spelling::{array, gres};
+
     use muster_model::*;
     use std::collections::BTreeSet;
 
@@ -119,23 +129,10 @@ mod tests {
     }
 
     fn full_job() -> JobRow {
-        let share = NodeShare { gres: vec![GresShare::default()], ..Default::default() };
-        let job = Job {
-            array: Some(ArrayPart {
-                job: JobId(1),
-                tasks: array::parse("1-9").unwrap().tasks,
-                throttle: None,
-            }),
-            het: Some(HetPart { leader: JobId(1), offset: 0, parts: 2 }),
-            allocation: Some(Allocation { partition: "p".into(), nodes: vec![share] }),
-            usage: Some(Usage::default()),
-            ..Default::default()
-        };
-        let (gres, licenses) = (gres::parse("gpu", Per::Node).ok(), gres::parse_licenses("x").ok());
-        let spec =
-            JobSpec { request: JobRequest { gres, licenses, ..Default::default() }, ..Default::default() };
-        let context = Context { cluster: ClusterView::default(), units: Default::default() };
-        JobRow { job, spec: spec.into(), now: Timestamp(0), context: context.into(), batch: false }
+        let mut row = JobRow::sample();
+        row.job.array = Some(ArrayPart { job: JobId(1), tasks: TaskSet::single(1), throttle: None });
+        row.job.het = Some(HetPart { leader: JobId(1), offset: 0, parts: 2 });
+        row
     }
 
     #[test]
@@ -145,6 +142,7 @@ mod tests {
         node.outage = Some(Outage { down: false, reason: "r".into(), by: "u".into(), since: Timestamp(0) });
         let all = json!([
             job::job(&full_job()),
+            full_job().step_rows().map(|row| job::step(&row)).collect::<Value>(),
             cluster::node(&node, &[]),
             cluster::partition(&Default::default()),
             cluster::switch(&Tier { switch: &Default::default(), level: 0, nodes: Vec::new() }),

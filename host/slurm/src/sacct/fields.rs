@@ -1,4 +1,4 @@
-//! What accounting can show of a job, or of its batch script.
+//! What accounting can show of a job, or of one of its steps.
 
 use crate::cli::users;
 use crate::job_row::JobRow;
@@ -13,14 +13,14 @@ pub static FIELDS: &[Field<JobRow>] = &[
     column("AdminComment", 15, |r, t| of_job(r, || t.str(or_empty(&r.job.admin_comment)))),
     column("AllocCPUS", 10, |r, t| t.number(if r.has_started() { r.size().cpus } else { 0 })),
     column("AllocNodes", 10, |r, t| t.number(r.shares().len())),
-    column("AllocTRES", 10, |r, t| allocated_tres(r, t)),
+    column("AllocTRES", 10, allocated_tres),
     blank("AssocID", 7),
-    column("AveCPU", 10, |r, t| of_script(r, |usage| t.put(duration::long(cpu_ms(usage) / 1000)))),
+    column("AveCPU", 10, |r, t| of_step(r, |usage| t.put(mean_cpu(r, usage)))),
     blank("AveCPUFreq", 10),
     blank("AveDiskRead", 14),
     blank("AveDiskWrite", 14),
     blank("AvePages", 10),
-    column("AveRSS", 10, |r, t| of_script(r, |usage| t.put(peak(r, usage)))),
+    column("AveRSS", 10, |r, t| of_one_task(r, |usage| t.put(peak(r, usage)))),
     blank("AveVMSize", 10),
     blank("BlockID", 16),
     column("Cluster", 10, |r, t| t.str(&r.context.cluster.name)),
@@ -32,21 +32,19 @@ pub static FIELDS: &[Field<JobRow>] = &[
     column("CPUTime", 10, |r, t| t.put(duration::long(core_seconds(r)))),
     column("CPUTimeRAW", 10, |r, t| t.number(core_seconds(r))),
     blank("DBIndex", 10),
-    column("DerivedExitCode", 15, |r, t| of_job(r, || t.raw("0:0"))),
+    column("DerivedExitCode", 15, |r, t| of_job(r, || write_exit(r.derived_exit(), t))),
     column("Elapsed", 10, |r, t| t.put(duration::long(r.elapsed_seconds()))),
     column("ElapsedRaw", 10, |r, t| t.number(r.elapsed_seconds())),
-    column("Eligible", 19, |r, t| {
-        t.put(date::show(if r.batch { r.job.start } else { r.job.eligible }, "Unknown"))
-    }),
+    column("Eligible", 19, |r, t| t.put(date::show(r.job.eligible, "Unknown"))),
     column("End", 19, |r, t| t.put(date::show(r.job.end, "Unknown"))),
-    column("ExitCode", 8, |r, t| exit_code(r, t)),
+    column("ExitCode", 8, exit_code),
     blank("Extra", 14),
     blank("FailedNode", 10),
     blank("Flags", 19),
     column("GID", 6, |r, t| of_job(r, || t.number(r.spec.owner.gid))),
     column("Group", 9, |r, t| of_job(r, || t.str(&users::group_name(r.spec.owner.gid)))),
     column("JobID", -12, |r, t| r.write_id(t)).ranked(JobRow::id_rank),
-    column("JobIDRaw", -12, |r, t| t.put(format_args!("{}{}", r.job.id, r.step_suffix()))),
+    column("JobIDRaw", -12, raw_id),
     column("JobName", 10, |r, t| t.str(r.name())),
     blank("Layout", 9),
     column("Licenses", 10, |r, t| of_job(r, || t.put(or(gres::licenses(r.request()), "")))),
@@ -59,20 +57,22 @@ pub static FIELDS: &[Field<JobRow>] = &[
     blank("MaxPages", 8),
     blank("MaxPagesNode", 12),
     blank("MaxPagesTask", 14),
-    column("MaxRSS", 10, |r, t| of_script(r, |usage| t.put(peak(r, usage)))),
-    column("MaxRSSNode", 10, |r, t| of_script(r, |_| t.str(&r.node_list()))),
-    column("MaxRSSTask", 10, |r, t| of_script(r, |_| t.raw("0"))),
+    column("MaxRSS", 10, |r, t| of_step(r, |usage| t.put(peak(r, usage)))),
+    column("MaxRSSNode", 10, |r, t| {
+        of_step(r, |_| t.put(or(r.batch_host().filter(|_| r.size().nodes == 1), "")))
+    }),
+    column("MaxRSSTask", 10, |r, t| of_one_task(r, |_| t.raw("0"))),
     blank("MaxVMSize", 10),
     blank("MaxVMSizeNode", 14),
     blank("MaxVMSizeTask", 14),
     blank("McsLabel", 12),
-    column("MinCPU", 10, |r, t| of_script(r, |usage| t.put(duration::long(cpu_ms(usage) / 1000)))),
-    column("MinCPUNode", 10, |r, t| of_script(r, |_| t.str(&r.node_list()))),
-    column("MinCPUTask", 10, |r, t| of_script(r, |_| t.raw("0"))),
+    column("MinCPU", 10, |r, t| of_one_task(r, |usage| t.put(duration::long(cpu_ms(usage) / 1000)))),
+    column("MinCPUNode", 10, |r, t| of_one_task(r, |_| t.str(&r.node_list()))),
+    column("MinCPUTask", 10, |r, t| of_one_task(r, |_| t.raw("0"))),
     column("NCPUS", 10, |r, t| t.number(r.size().cpus)),
     column("NNodes", 8, |r, t| t.number(r.size().nodes)),
     column("NodeList", 15, |r, t| t.put(or(r.has_started().then(|| r.node_list()), "None assigned"))),
-    column("NTasks", 8, |r, t| t.raw(if r.batch { "1" } else { "" })),
+    column("NTasks", 8, |r, t| t.put(or(r.is_step().then(|| r.size().tasks), ""))),
     column("Partition", 10, |r, t| of_job(r, || t.put(r.partitions()))),
     blank("Pids", 20),
     column("Planned Reserved", 10, |r, t| of_job(r, || t.put(duration::long(planned_seconds(r))))),
@@ -94,33 +94,31 @@ pub static FIELDS: &[Field<JobRow>] = &[
     blank("Reservation", 20),
     blank("ReservationId", 8),
     column("Restarts", 8, |r, t| of_job(r, || t.number(r.job.attempt))).ranked(|r| r.job.attempt.into()),
-    column("Start", 19, |r, t| start(r, t)),
-    column("State", 10, |r, t| state(r, t)),
+    column("Start", 19, start),
+    column("State", 10, state),
     column("StdErr", 20, |r, t| of_job(r, || t.put(r.files().stderr.display()))),
     column("StdIn", 20, |r, t| of_job(r, || t.put(r.files().stdin.display()))),
     column("StdOut", 20, |r, t| of_job(r, || t.put(r.files().stdout.display()))),
-    column("Submit", 19, |r, t| {
-        t.put(date::show(if r.batch { r.job.start } else { Some(r.job.submit) }, "Unknown"))
-    }),
+    column("Submit", 19, |r, t| t.put(date::show(Some(r.job.submit), "Unknown"))),
     blank("SubmitLine", 20),
     column("Suspended", 10, |r, t| t.put(duration::long(r.suspended_seconds()))),
     column("SystemComment", 15, |r, t| of_job(r, || t.str(or_empty(&r.job.note)))),
-    column("SystemCPU", 10, |r, t| t.put(duration::cpu(r.job.usage.unwrap_or_default().system_ms))),
+    column("SystemCPU", 10, |r, t| t.put(duration::cpu(r.total_usage().system_ms))),
     column("Timelimit", 10, |r, t| {
         of_job(r, || t.put(or(r.limit_seconds().map(duration::long), "UNLIMITED")))
     }),
     column("TimelimitRaw", 10, |r, t| {
         of_job(r, || t.put(or(r.limit_seconds().map(|s| s.div_ceil(60)), "UNLIMITED")))
     }),
-    column("TotalCPU", 10, |r, t| t.put(duration::cpu(cpu_ms(r.job.usage.unwrap_or_default())))),
-    column("TRESUsageInAve", 14, |r, t| tres_usage(r, t)),
-    column("TRESUsageInMax", 14, |r, t| tres_usage(r, t)),
+    column("TotalCPU", 10, |r, t| t.put(duration::cpu(cpu_ms(r.total_usage())))),
+    column("TRESUsageInAve", 14, |r, t| of_one_task(r, |usage| tres_usage(r, usage, t))),
+    column("TRESUsageInMax", 14, |r, t| of_one_task(r, |usage| tres_usage(r, usage, t))),
     blank("TRESUsageInMaxNode", 18),
     blank("TRESUsageInMaxTask", 18),
-    column("TRESUsageInMin", 14, |r, t| tres_usage(r, t)),
+    column("TRESUsageInMin", 14, |r, t| of_one_task(r, |usage| tres_usage(r, usage, t))),
     blank("TRESUsageInMinNode", 18),
     blank("TRESUsageInMinTask", 18),
-    column("TRESUsageInTot", 14, |r, t| tres_usage(r, t)),
+    column("TRESUsageInTot", 14, |r, t| of_step(r, |usage| tres_usage(r, usage, t))),
     blank("TRESUsageOutAve", 15),
     blank("TRESUsageOutMax", 15),
     blank("TRESUsageOutMaxNode", 19),
@@ -131,7 +129,7 @@ pub static FIELDS: &[Field<JobRow>] = &[
     blank("TRESUsageOutTot", 15),
     column("UID", 6, |r, t| of_job(r, || t.number(r.spec.owner.uid))),
     column("User", 9, |r, t| of_job(r, || t.str(&r.spec.owner.name))),
-    column("UserCPU", 10, |r, t| t.put(duration::cpu(r.job.usage.unwrap_or_default().user_ms))),
+    column("UserCPU", 10, |r, t| t.put(duration::cpu(r.total_usage().user_ms))),
     column("WCKey", 10, |r, t| of_job(r, || t.str(or_empty(&r.request().wckey)))),
     blank("WCKeyID", 10),
     column("WorkDir", 20, |r, t| of_job(r, || t.str(or_empty(&r.request().work_dir)))),
@@ -151,15 +149,31 @@ const fn blank(name: &'static str, width: i8) -> Field<JobRow> {
 }
 
 fn of_job(row: &JobRow, show: impl FnOnce()) {
-    if !row.batch {
+    if !row.is_step() {
         show();
     }
 }
 
-fn of_script(row: &JobRow, show: impl FnOnce(Usage)) {
-    if let Some(usage) = row.job.usage.filter(|_| row.batch) {
+fn of_step(row: &JobRow, show: impl FnOnce(Usage)) {
+    if let Some(usage) = row.job.usage.filter(|_| row.is_step()) {
         show(usage);
     }
+}
+
+/// Use is not measured task by task, so these are known only where there is one.
+fn of_one_task(row: &JobRow, show: impl FnOnce(Usage)) {
+    if row.size().tasks == 1 {
+        of_step(row, show);
+    }
+}
+
+fn mean_cpu(row: &JobRow, usage: Usage) -> impl Display {
+    duration::long(cpu_ms(usage) / 1000 / u64::from(row.size().tasks.max(1)))
+}
+
+fn raw_id(row: &JobRow, text: &mut Text) {
+    text.number(row.job.id.0);
+    row.write_step(text);
 }
 
 fn or_empty(text: &Option<String>) -> &str {
@@ -194,7 +208,7 @@ fn start(row: &JobRow, text: &mut Text) {
 fn state(row: &JobRow, text: &mut Text) {
     let state = row.accounted_state();
     text.raw(words::state(state));
-    if let Some(uid) = row.job.cancelled_by.filter(|_| state == JobState::Cancelled && !row.batch) {
+    if let Some(uid) = row.job.cancelled_by.filter(|_| state == JobState::Cancelled) {
         text.raw(" by ");
         text.number(uid);
     }
@@ -203,7 +217,10 @@ fn state(row: &JobRow, text: &mut Text) {
 /// The signal that stopped a job shows on its script's row, and not on its own.
 fn exit_code(row: &JobRow, text: &mut Text) {
     let stopped = matches!(row.accounted_state(), JobState::Cancelled | JobState::Timeout);
-    let (code, signal) = if stopped && !row.batch { (0, 0) } else { row.exit() };
+    write_exit(if stopped && !row.is_step() { (0, 0) } else { row.exit() }, text);
+}
+
+fn write_exit((code, signal): (u8, u8), text: &mut Text) {
     text.number(code);
     text.raw(":");
     text.number(signal);
@@ -229,8 +246,6 @@ fn allocated_tres(row: &JobRow, text: &mut Text) {
     }
 }
 
-fn tres_usage(row: &JobRow, text: &mut Text) {
-    of_script(row, |usage| {
-        text.put(format_args!("cpu={},mem={}", duration::long(cpu_ms(usage) / 1000), peak(row, usage)))
-    });
+fn tres_usage(row: &JobRow, usage: Usage, text: &mut Text) {
+    text.put(format_args!("cpu={},mem={}", duration::long(cpu_ms(usage) / 1000), peak(row, usage)));
 }

@@ -12,7 +12,7 @@ use crate::listing::{self, Layout, Listing, Order, Style, Text};
 use muster_model::{HistoryFilter, RefusalCode};
 use muster_wire::Request;
 use selection::Selection;
-use std::convert::Infallible;
+
 use std::rc::Rc;
 
 pub static COMMAND: Command = Command {
@@ -27,7 +27,7 @@ pub static COMMAND: Command = Command {
 const OPTIONS: &[Opt] = &[
     works("-A --accounts =NAMES", "Only jobs of these accounts."),
     works("-L --allclusters", "This host reaches one cluster, which is always shown."),
-    works("-X --allocations", "Leave out the `.batch` rows."),
+    works("-X --allocations", "Leave out the rows of scripts and steps."),
     works("-a --allusers", "Everyone's jobs, and not only your own."),
     works("--array", "One row for each task of an array, up to 1,000,000 in a record."),
     refused("-x --associations =IDS", "Muster has no associations yet"),
@@ -45,7 +45,7 @@ const OPTIONS: &[Opt] = &[
     refused("-f --file =FILE", "accounting is not read from files"),
     refused("-F --flags =FLAGS", "how a job was started is not recorded"),
     works("-g --gid --group =GROUPS", "Only jobs of these groups."),
-    works("-j --jobs =IDS", "Only these jobs, whoever owns them."),
+    works("-j --jobs =IDS", "Only these jobs, or with `JOB.STEP` these steps, whoever owns them."),
     works("-l --long", "Show many fields."),
     works("--name =NAMES", "Only jobs of these names."),
     works("-I --ncpus =MIN[-MAX]", "Only jobs with this many CPUs."),
@@ -135,24 +135,26 @@ fn main(args: Vec<String>) -> Outcome {
     let context = daemon.context(as_json || layout.shows(&["Cluster"]), job_row::chosen_units(&given)?)?;
     let order = Order::parse("JobID,Restarts", FIELDS).map_err(|cause| Failure::error(cause.0))?;
     let (mut listing, mut rows) = (Listing::new(&layout, &order), Vec::new());
-    let (by_task, with_scripts) = (given.has("array"), !given.has("allocations"));
+    let (by_task, with_steps) = (given.has("array"), !given.has("allocations"));
     each_record(&mut daemon, selection.filter.clone(), &context, |row| match selection.narrow(row) {
         None => {}
         Some(row) if as_json => rows.push(row),
         Some(row) if by_task && (2..=MAX_EXPANDED_TASKS).contains(&row.task_count()) => {
-            let Ok(()) = row.each_task(|task| Ok::<_, Infallible>(listing.add(task)));
+            listing.add_each_task(row);
         }
-        Some(mut row) => {
-            listing.add(&row);
-            if with_scripts && row.has_script() && selection.shows_script(&row) {
-                row.batch = true;
+        Some(row) => {
+            if selection.named.includes(&row) {
                 listing.add(&row);
+            }
+            if with_steps {
+                selection.steps(&row).for_each(|step| listing.add(&step));
             }
         }
     })?;
     if as_json {
         rows.sort_by_key(|row| (row.id_rank(), row.job.attempt));
-        return json::print_jobs(&rows);
+        let steps = rows.iter().filter(|_| with_steps).flat_map(|row| selection.steps(row));
+        return json::print_history(&rows, steps);
     }
     let mut text = Text::default();
     if !given.has("noheader") {

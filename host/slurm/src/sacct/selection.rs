@@ -4,16 +4,16 @@ use crate::cli::{Failure, Given, users, warn};
 use crate::job_row::{self, JobRow};
 use crate::spelling::date::{self, Tense};
 use crate::spelling::{Cause, range, words};
+use crate::step_row::Named;
 use muster_model::constraint::Constraint;
-use muster_model::{HistoryFilter, JobFilter, JobRef, JobState, TimeLimit, Timestamp};
+use muster_model::{HistoryFilter, JobFilter, JobState, TimeLimit, Timestamp};
 use std::ops::RangeInclusive;
 
 pub struct Selection {
     pub filter: HistoryFilter,
-    /// None is any.
-    states: Option<Vec<JobState>>,
-    /// Jobs that were named with a step that they do not have.
-    without_script: Vec<JobRef>,
+    /// The states that are named are all ones that no job can be in.
+    impossible: bool,
+    pub named: Named,
     gids: Vec<u32>,
     features: Vec<String>,
     reasons: Vec<String>,
@@ -26,17 +26,18 @@ pub struct Selection {
 impl Selection {
     pub fn read(given: &Given) -> Result<Self, Failure> {
         let lists = given.entries.iter().filter(|entry| entry.name == "jobs").map(|entry| &*entry.value);
-        let named = job_row::chosen_jobs(lists)?;
+        let named = Named::read(lists)?;
         let states = given.has("state").then(|| job_row::chosen_states(given, "state")).transpose()?;
-        let (since, until) = window(given, !named.is_empty(), states.as_deref())?;
+        let (since, until) = window(given, !named.0.is_empty(), states.as_deref())?;
         let uids = match given.last_of(&["user", "allusers"]).map(|entry| entry.name) {
             Some("user") => users::chosen(given)?,
-            None if named.is_empty() && users::me() != 0 => vec![users::me()],
+            None if named.0.is_empty() && users::me() != 0 => vec![users::me()],
             _ => Vec::new(),
         };
         let jobs = JobFilter {
-            jobs: named.iter().map(|(job, _)| job.clone()).collect(),
+            jobs: named.jobs(),
             uids,
+            states: states.clone().unwrap_or_default(),
             partitions: given.list("partition"),
             names: given.list("name"),
             accounts: given.list("accounts"),
@@ -48,11 +49,11 @@ impl Selection {
         let counts = |option| Ok(given.read(option, range)?.map_or(0..=u32::MAX, |(min, max)| min..=max));
         let limit = |option| given.read(option, |text| Ok(text.parse::<TimeLimit>()?.0));
         let (shortest, longest) = (limit("timelimit-min")?, limit("timelimit-max")?);
-        let other_steps = named.into_iter().filter(|(_, step)| step.is_some_and(|step| step != "batch"));
+
         Ok(Self {
             filter: HistoryFilter { jobs, since, until, every_attempt: given.has("duplicates") },
-            states,
-            without_script: other_steps.map(|(job, _)| job).collect(),
+            impossible: states.is_some_and(|states| states.is_empty()),
+            named,
             gids: given.list("gid").iter().map(|name| users::gid(name)).collect::<Result<_, _>>()?,
             features: given.list("constraints"),
             reasons: given.list("reason"),
@@ -71,14 +72,13 @@ impl Selection {
             constraint.is_some_and(|constraint| constraint.features().any(|name| name == feature))
         };
         let has_reason = |word: &String| word.eq_ignore_ascii_case(words::reason(row.job.reason));
-        let wanted =
-            self.states.as_ref().is_none_or(|states| states.iter().any(|&state| self.was(&row, state)))
-                && (self.gids.is_empty() || self.gids.contains(&row.spec.owner.gid))
-                && (self.reasons.is_empty() || self.reasons.iter().any(has_reason))
-                && self.features.iter().all(asked_for)
-                && self.cpus.contains(&row.job.size.cpus)
-                && self.nodes.contains(&row.job.size.nodes)
-                && self.time_limits.contains(&request.time_limit.unwrap_or(TimeLimit::UNLIMITED).0);
+        let wanted = !self.impossible
+            && (self.gids.is_empty() || self.gids.contains(&row.spec.owner.gid))
+            && (self.reasons.is_empty() || self.reasons.iter().any(has_reason))
+            && self.features.iter().all(asked_for)
+            && self.cpus.contains(&row.job.size.cpus)
+            && self.nodes.contains(&row.job.size.nodes)
+            && self.time_limits.contains(&request.time_limit.unwrap_or(TimeLimit::UNLIMITED).0);
         if self.truncate && row.has_started() {
             row.job.start = row.job.start.max(self.filter.since);
             let until = self.filter.until.unwrap_or(row.now).min(row.now);
@@ -87,22 +87,8 @@ impl Selection {
         wanted.then_some(row)
     }
 
-    /// Whether the job was in this state at some time in the window.
-    fn was(&self, row: &JobRow, state: JobState) -> bool {
-        let (since, until) =
-            (self.filter.since.unwrap_or_default(), self.filter.until.unwrap_or(Timestamp(u64::MAX)));
-        let overlaps =
-            |from: Timestamp, to: Option<Timestamp>| from <= until && to.is_none_or(|to| to >= since);
-        let start = row.job.start.filter(|_| row.has_started());
-        match state {
-            JobState::Pending => overlaps(row.job.submit, start.or(row.job.end)),
-            JobState::Running => start.is_some_and(|start| overlaps(start, row.job.end)),
-            _ => row.accounted_state() == state && row.job.end.is_none_or(|end| overlaps(end, Some(end))),
-        }
-    }
-
-    pub fn shows_script(&self, row: &JobRow) -> bool {
-        !self.without_script.iter().any(|named| named.selects(&row.job))
+    pub fn steps(&self, row: &JobRow) -> impl Iterator<Item = JobRow> {
+        row.step_rows().filter(|step| self.named.includes(step))
     }
 }
 

@@ -2,10 +2,11 @@
 
 use super::{Session, too_few};
 use crate::cli::{Failure, Opt, Outcome, users};
-use crate::job_row::{JobRow, chosen_jobs};
+use crate::job_row::JobRow;
 use crate::listing::{self, Text};
 use crate::spelling::size::Units;
 use crate::spelling::{date, strip_prefix_in_any_case, words};
+use crate::step_row::Named;
 use muster_model::{JobAction, JobFilter, JobRef, JobState};
 use muster_wire::Request;
 use std::io::Write;
@@ -15,7 +16,12 @@ use std::time::Duration;
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 
 pub fn jobs_named<'a>(lists: impl IntoIterator<Item = &'a str>) -> Result<Vec<JobRef>, Failure> {
-    Ok(chosen_jobs(lists)?.into_iter().map(|(job, _)| job).collect())
+    let named = Named::read(lists)?;
+    match named.0.iter().find_map(|(job, step)| Some((job.id, (*step)?))) {
+        Some((job, step)) => Err(Failure::error(format!("Invalid job id: {job}.{step}"))
+            .because("this takes a job, and not a step")),
+        None => Ok(named.jobs()),
+    }
 }
 
 fn one_job(verb: &str, id: Option<&String>) -> Result<JobRef, Failure> {

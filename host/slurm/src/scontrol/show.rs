@@ -1,11 +1,11 @@
 //! `scontrol show`.
 
-use super::act::jobs_named;
 use super::record::Records;
 use super::{Session, show_cluster, show_job, too_few};
 use crate::cli::{Failure, Opt, Outcome, find_word, refused, works};
-use crate::job_row::JobRow;
 use crate::listing::Text;
+use crate::spelling::size::Units;
+use crate::step_row::Named;
 use crate::{json, node_state};
 use muster_model::{JobFilter, hostlist};
 use std::collections::HashMap;
@@ -15,7 +15,7 @@ pub const ENTITIES: &[Opt] = &[
     works("jobs jobid", "Every job, or those named."),
     works("nodes nodename", "Every node, or those of a host list."),
     works("partitions partitionname", "Every partition, or one."),
-    works("steps", "The batch scripts that run."),
+    works("steps", "Every step that runs, or those of `JOB[.STEP]`."),
     works("config configuration", "The settings that Slurm has names for."),
     works("topology", "Every switch, or those above a node or with a name."),
     works("licenses", "Every licence, or one."),
@@ -42,17 +42,18 @@ impl Session {
         let names = glued.into_iter().chain(rest.iter().map(String::as_str)).collect::<Vec<_>>().join(",");
         let mut records = Records::new(self.given.has("oneliner"), self.given.has("details"));
         match entity.name() {
-            "jobs" => self.show_jobs(&names, false, &mut records),
-            "steps" => self.show_jobs(&names, true, &mut records),
+            "jobs" => self.show_jobs(&names, &mut records),
+            "steps" => self.show_steps(&names, &mut records),
             "nodes" => self.show_nodes(&names, &mut records),
             "partitions" => self.show_partitions(&names, &mut records),
             "topology" => self.show_topology(&names, &mut records),
             "licenses" => self.show_licenses(&names, &mut records),
             "config" if self.json => json::print_config(&self.daemon.cluster(false)?),
-            "config" => Ok(show_cluster::config(&self.daemon.cluster(false)?, &mut records.text)),
+            "config" => show_cluster::config(&self.daemon.cluster(false)?).print(),
             "reservations" if self.json => json::print_names("reservations", &[]),
             "reservations" if names.is_empty() => {
-                Ok(self.none("No reservations in the system", &mut records.text))
+                self.none("No reservations in the system", &mut records.text);
+                Ok(())
             }
             "reservations" => Err(not_found("Reservation", &names)),
             "hostnames" => self.show_hostnames(names, &mut records.text),
@@ -70,29 +71,37 @@ impl Session {
         }
     }
 
-    fn show_jobs(&mut self, ids: &str, steps: bool, records: &mut Records) -> Outcome {
-        let mut rows = self.rows(JobFilter { jobs: jobs_named([ids])?, ..JobFilter::default() })?;
-        rows.retain(|row| !steps || (row.has_script() && row.job.state.is_active()));
+    fn show_jobs(&mut self, ids: &str, records: &mut Records) -> Outcome {
+        let rows = self.rows(JobFilter { jobs: Named::read([ids])?.jobs(), ..JobFilter::default() })?;
         if self.json {
             return json::print_jobs(&rows);
         }
-        if rows.is_empty() && !ids.is_empty() && !steps {
+        if rows.is_empty() && !ids.is_empty() {
             return Err(Failure::bare("slurm_load_jobs error: Invalid job id specified"));
         }
         if rows.is_empty() {
-            self.none(
-                if steps { "No job steps in the system" } else { "No jobs in the system" },
-                &mut records.text,
-            );
+            self.none("No jobs in the system", &mut records.text);
         }
-        rows.into_iter().try_for_each(|row| {
-            if steps {
-                show_job::step(&JobRow { batch: true, ..row }, records)
-            } else {
-                show_job::job(&row, records)
-            }
+        rows.iter().try_for_each(|row| {
+            show_job::job(row, records);
             records.text.print_if_full()
         })
+    }
+
+    fn show_steps(&mut self, ids: &str, records: &mut Records) -> Outcome {
+        let context = self.daemon.context(true, Units::Fitting)?;
+        let rows = self.daemon.running_steps(JobFilter::default(), &Named::read([ids])?, &context)?;
+        if self.json {
+            return json::print_steps(&rows);
+        }
+        if rows.is_empty() && !ids.is_empty() {
+            return Err(not_found("Job step", ids));
+        }
+        if rows.is_empty() {
+            self.none("No job steps in the system", &mut records.text);
+        }
+        rows.iter().for_each(|row| show_job::step(row, records));
+        Ok(())
     }
 
     fn show_nodes(&mut self, list: &str, records: &mut Records) -> Outcome {

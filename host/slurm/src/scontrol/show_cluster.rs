@@ -126,7 +126,7 @@ pub fn license(LicenseView { name, total, used }: &LicenseView, out: &mut Record
     out.constant("Reserved=0 Remote=no").end_line();
 }
 
-pub fn config(cluster: &ClusterView, text: &mut Text) {
+pub fn config(cluster: &ClusterView) -> Text {
     let settings = &cluster.settings;
     let licenses: BTreeSet<_> =
         cluster.licenses.iter().map(|license| format!("{}:{}", license.name, license.total)).collect();
@@ -166,8 +166,10 @@ pub fn config(cluster: &ClusterView, text: &mut Text) {
         ),
     ];
     pairs.sort_by_key(|(key, _)| key.to_ascii_uppercase());
-    text.line(format_args!("Configuration data as of {}", date::show(Some(cluster.now), "")));
+    let mut text =
+        Text::of_line(format_args!("Configuration data as of {}", date::show(Some(cluster.now), "")));
     pairs.iter().for_each(|(key, value)| text.line(format_args!("{key:23} = {value}")));
     text.line("");
     text.line(format_args!("Slurmctld(primary) at {} is UP", cluster.controller_host));
+    text
 }

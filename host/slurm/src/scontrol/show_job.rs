@@ -1,4 +1,4 @@
-//! The record of a job.
+//! The records of a job and of a step.
 
 use super::record::Records;
 use crate::cli::users;
@@ -26,14 +26,10 @@ pub fn job(row: &JobRow, out: &mut Records) {
     out.pair_if("WCKey", request.wckey.as_ref());
     out.line().pair("JobState", words::state(job.state)).pair("Reason", words::reason(job.reason));
     out.pair("Dependency", or_null(row.unmet_dependencies()));
-    out.line()
-        .pair("Requeue", u8::from(row.requeues()))
-        .pair("Restarts", job.attempt)
-        .constant("BatchFlag=1 Reboot=0");
+    out.line().pair("Requeue", u8::from(row.requeues())).pair("Restarts", job.attempt);
+    out.pair("BatchFlag", u8::from(request.interactive.is_none())).constant("Reboot=0");
     out.pair("ExitCode", format_args!("{}:{}", row.exit().0, row.exit().1));
-    if out.details {
-        out.line().constant("DerivedExitCode=0:0");
-    }
+
     times(row, out);
     resources(row, out);
     out.line().pair("Command", or_null(row.command()));
@@ -41,10 +37,11 @@ pub fn job(row: &JobRow, out: &mut Records) {
     out.line().pair_if("AdminComment", job.admin_comment.as_ref());
     out.line().pair_if("SystemComment", job.note.as_ref());
     out.line().pair_if("Comment", request.comment.as_ref());
-    let files = row.files();
-    out.line().pair("StdErr", files.stderr.display());
-    out.line().pair("StdIn", files.stdin.display());
-    out.line().pair("StdOut", files.stdout.display());
+    if let Some(files) = request.interactive.is_none().then(|| row.files()) {
+        out.line().pair("StdErr", files.stderr.display());
+        out.line().pair("StdIn", files.stdin.display());
+        out.line().pair("StdOut", files.stdout.display());
+    }
     let wait = duration::long(row.switch_wait_seconds());
     out.line().pair_if("Switches", request.switches.map(|limit| format!("{}@{wait}", limit.count)));
     out.line().pair_if("CpusPerTres", row.cpus_per_tres());
@@ -89,7 +86,7 @@ fn resources(row: &JobRow, out: &mut Records) {
     out.line().pair("Socks/Node", or(request.min_sockets, "*"));
     out.pair("NtasksPerN:B:S:C", format_args!("{}:0:*:*", request.tasks_per_node.unwrap_or(0)))
         .constant("CoreSpec=*");
-    for share in row.shares().iter().filter(|_| out.details).collect::<Vec<_>>() {
+    for share in if out.details { row.shares() } else { &[] } {
         out.line().pair("  Nodes", &share.node).pair("CPU_IDs", ranges(share.cpu_ids.iter().copied()));
         out.pair("Mem", share.memory_mib).pair("GRES", joined(share.gres.iter().map(gres::share), ","));
     }
@@ -110,12 +107,16 @@ pub fn step(row: &JobRow, out: &mut Records) {
     out.pair("StepId", row.id())
         .pair("UserId", row.spec.owner.uid)
         .pair("StartTime", date::show(row.start(), "Unknown"));
-    out.constant("TimeLimit=UNLIMITED");
+
     out.line()
         .pair("State", words::state(row.job.state))
         .pair("Partition", row.partitions())
         .pair("NodeList", row.node_list());
-    out.line().constant("Nodes=1").pair("CPUs", row.size().cpus).constant("Tasks=1").pair("Name", row.name());
+    out.line()
+        .pair("Nodes", row.size().nodes)
+        .pair("CPUs", row.size().cpus)
+        .pair("Tasks", row.size().tasks)
+        .pair("Name", row.name());
     out.line().pair("TRES", row.tres(true));
     out.end();
 }

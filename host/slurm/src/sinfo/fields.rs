@@ -51,9 +51,9 @@ pub static FIELDS: &[Field<Group>] = &[
     field('F', "NodeAIOT", "NODES(A/I/O/T)", |g: &Group, t| t.put(joined(g.sum(node_counts), "/"))),
     field('C', "CPUsState", "CPUS(A/I/O/T)", |g: &Group, t| t.put(joined(g.sum(cpu_counts), "/"))),
     field('t', "StateCompact", "STATE", |g: &Group, t| g.first(t, |n| NodeState::of(n).marked(false)))
-        .ranked(|g| state_rank(g)),
+        .ranked(state_rank),
     field('T', "StateLong", "STATE", |g: &Group, t| g.first(t, |n| NodeState::of(n).marked(true)))
-        .ranked(|g| state_rank(g)),
+        .ranked(state_rank),
     field(' ', "StateComplete", "STATECOMPLETE", |g: &Group, t| {
         g.first(t, |n| NodeState::of(n).complete().to_ascii_lowercase())
     }),

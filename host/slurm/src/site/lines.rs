@@ -106,11 +106,12 @@ impl Reader<'_> {
             if whole.is_empty() {
                 place.line = at + 1;
             }
-            let comment = line.match_indices('#').find(|&(at, _)| !line[..at].ends_with('\\'));
-            let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end().replace("\\#", "#");
-            if line.contains('\r') {
+            if line.trim_end().contains('\r') {
                 return Err(place.error("lines end with a bare CR; they must end with LF or CRLF"));
             }
+            let comment = line.match_indices('#').find(|&(at, _)| !line[..at].ends_with('\\'));
+            let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end().replace("\\#", "#");
+
             whole.push_str(line.strip_suffix('\\').unwrap_or(&line));
             if !line.ends_with('\\') {
                 self.line(std::mem::take(&mut whole).trim(), &place)?;

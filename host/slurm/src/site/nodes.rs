@@ -44,6 +44,9 @@ pub fn read<'a>(
                 _ => notes.not_carried(setting),
             }
         }
+        if head.value.is_empty() {
+            return Err(head.place.error("NodeName is empty"));
+        }
         let mut members = Vec::new();
         for name in head.names()? {
             if !nodes.known.insert(name.clone()) {

@@ -59,6 +59,8 @@ fn a_mistake_is_refused_with_its_line() {
         ("Include slurm.conf", "does one include itself?"),
         ("Include /etc/passwd", "is included, but is not in"),
         ("ClusterName=x", "defines no nodes"),
+        ("NodeName= CPUs=2", "NodeName is empty"),
+        ("# old\rNodeName=n", "a bare CR"),
     ] {
         let error = site(&[("slurm.conf", text)]).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");

@@ -9,7 +9,13 @@ use std::fmt::{self, Display};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+// `TimeZone::system` lists the whole zone database to learn the zone's name, which takes longer than a query.
+static ZONE: LazyLock<TimeZone> = LazyLock::new(|| match std::env::var_os("TZ") {
+    Some(_) => TimeZone::system(),
+    None => {
+        TimeZone::tzif("local", &std::fs::read("/etc/localtime").unwrap_or_default()).unwrap_or(TimeZone::UTC)
+    }
+});
 static FORMAT: LazyLock<Option<String>> = LazyLock::new(|| {
     std::env::var("SLURM_TIME_FORMAT").ok().filter(|format| format == "relative" || format.contains('%'))
 });

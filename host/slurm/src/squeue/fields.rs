@@ -139,7 +139,9 @@ pub static FIELDS: &[Field<JobRow>] = &[
     fixed('Y', "SchedNodes", "SCHEDNODES", "(null)"),
     fixed(' ', "AllocSID", "ALLOC_SID", "0"),
     fixed(' ', "AssocID", "ASSOC_ID", "0"),
-    fixed(' ', "BatchFlag", "BATCH_FLAG", "1"),
+    field(' ', "BatchFlag", "BATCH_FLAG", |r: &JobRow, t| {
+        t.number(u8::from(r.request().interactive.is_none()))
+    }),
     fixed(' ', "BoardsPerNode", "BOARDS_PER_NODE", "0"),
     fixed(' ', "BurstBuffer", "BURST_BUFFER", "(null)"),
     fixed(' ', "BurstBufferState", "BURST_BUFFER_STATE", "(null)"),
@@ -149,7 +151,7 @@ pub static FIELDS: &[Field<JobRow>] = &[
     fixed(' ', "CPUFreq", "CPU_FREQ", "N/A"),
     fixed(' ', "CronJob", "CRON_JOB", "No"),
     fixed(' ', "DelayBoot", "DELAY_BOOT", "0:00"),
-    fixed(' ', "DerivedEC", "DERIVED_EC", "0:0"),
+    fixed(' ', "DerivedEC", "DERIVED_EC", "N/A"),
     fixed(' ', "LastSchedEval", "LAST_SCHED_EVAL", "N/A"),
     fixed(' ', "MCSLabel", "MCSLABEL", "(null)"),
     fixed(' ', "MinTime", "TIME_MIN", "0:00"),
@@ -174,6 +176,9 @@ pub static FIELDS: &[Field<JobRow>] = &[
     fixed(' ', "tres-per-socket", "TRES_PER_SOCKET", "N/A"),
     fixed(' ', "tres-per-step", "TRES_PER_STEP", "N/A"),
 ];
+
+/// What `%A` means for a step.
+pub static TASKS: Field<JobRow> = field('A', "NumTasks", "TASKS", |r, t| t.number(r.size().tasks));
 
 /// A time that is not known comes last.
 fn time_rank(time: Option<Timestamp>) -> u64 {

@@ -9,10 +9,10 @@ use crate::job_row::{self, JobRow};
 use crate::json;
 use crate::listing::{Layout, Listing, Order, Text};
 use crate::spelling::date;
+use crate::step_row::Named;
 use muster_model::JobFilter;
 use muster_model::JobState::{Completing, Pending, Running, Suspended};
 use muster_wire::Request;
-use std::convert::Infallible;
 use std::sync::Arc;
 
 pub static COMMAND: Command = Command {
@@ -57,7 +57,7 @@ const OPTIONS: &[Opt] = &[
     works("-S --sort =FIELDS $SQUEUE_SORT", "Sort by these fields. `-` before one reverses it."),
     works("--start", "Show when pending jobs are expected to start."),
     works("-t --states =STATES $SQUEUE_STATES", "Only jobs in these states, or `all`."),
-    works("-s --steps [=IDS]", "List running steps. A batch script is a job's only step."),
+    works("-s --steps [=IDS]", "List the steps that run, batch scripts included."),
     works("-u --user --users =USERS $SQUEUE_USERS", "Only these users' jobs."),
 ];
 
@@ -72,17 +72,25 @@ fn main(args: Vec<String>) -> Outcome {
     let (format, sort) = defaults(&given);
     let mut layout = Layout::chosen(&given, format, FIELDS)?;
     if given.has("steps") {
-        layout
-            .columns
-            .iter_mut()
-            .filter(|column| column.field.letter == 'i')
-            .for_each(|c| c.title = "STEPID");
+        for column in &mut layout.columns {
+            match column.field.letter {
+                'i' => column.title = "STEPID",
+                'A' => (column.field, column.title) = (&fields::TASKS, fields::TASKS.title),
+                _ => {}
+            }
+        }
     }
     let parse_order = |list: &str| Order::parse(&format!("{list},i"), FIELDS);
     let order = given
         .read("sort", parse_order)?
         .map_or_else(|| parse_order(sort).map_err(|c| Failure::error(c.0)), Ok)?;
-    let request = filter(&given)?.map(Request::Jobs);
+    if !given.has("jobs") && !given.has("steps") {
+        given.no_operands()?;
+    }
+    // The value of -j is optional, so `-j 12` leaves 12 as an operand.
+    let lists = given.get("jobs").into_iter().chain(given.get("steps"));
+    let named = Named::read(lists.chain(given.operands.iter().map(String::as_str)))?;
+    let filter = filter(&given, &named)?;
     let as_json = json::is_asked(&given)?;
     let mut daemon = Daemon::new(&given, "slurm_load_jobs error: ")?;
     let context =
@@ -90,28 +98,30 @@ fn main(args: Vec<String>) -> Outcome {
     let (steps, by_task, by_partition) = (given.has("steps"), given.has("array"), given.has("priority"));
 
     cli::iterate(&given, || {
+        let mut each = |take: &mut dyn FnMut(JobRow)| match filter.clone() {
+            None => Ok(()),
+            Some(filter) if steps => {
+                daemon.running_steps(filter, &named, &context).map(|rows| rows.into_iter().for_each(take))
+            }
+            Some(filter) => daemon.each_job(&Request::Jobs(filter), &context, take),
+        };
         if as_json {
-            let rows = request.as_ref().map(|request| daemon.jobs(request, &context)).transpose()?;
-            return json::print_jobs(&rows.unwrap_or_default());
+            let mut rows = Vec::new();
+            each(&mut |row| rows.push(row))?;
+            return if steps { json::print_steps(&rows) } else { json::print_jobs(&rows) };
         }
         let (mut listing, mut huge) = (Listing::new(&layout, &order), Vec::new());
         let mut add = |row: JobRow| match row.task_count() {
             2..=MAX_SORTED_TASKS if by_task => {
-                let Ok(()) = row.each_task(|task| Ok::<_, Infallible>(listing.add(task)));
+                listing.add_each_task(row);
             }
             2.. if by_task => huge.push(row),
             _ => listing.add(&row),
         };
-        if let Some(request) = &request {
-            daemon.each_job(request, &context, |row| match row.partition_names() {
-                _ if steps && !row.has_script() => {}
-                _ if steps => add(JobRow { batch: true, ..row }),
-                names @ [_, _, ..] if by_partition => {
-                    names.iter().for_each(|name| add(in_partition(&row, name)))
-                }
-                _ => add(row),
-            })?;
-        }
+        each(&mut |row| match row.partition_names() {
+            names @ [_, _, ..] if by_partition => names.iter().for_each(|name| add(in_partition(&row, name))),
+            _ => add(row),
+        })?;
         let mut text = Text::default();
         if !given.has("noheader") {
             if given.has("long") || given.has("iterate") {
@@ -148,20 +158,14 @@ fn defaults(given: &Given) -> (&'static str, &'static str) {
 }
 
 /// None if no job can match.
-fn filter(given: &Given) -> Result<Option<JobFilter>, Failure> {
-    if !given.has("jobs") && !given.has("steps") {
-        given.no_operands()?;
-    }
-    // The value of -j is optional, so `-j 12` leaves 12 as an operand.
-    let lists = given.get("jobs").into_iter().chain(given.get("steps"));
-    let jobs = job_row::chosen_jobs(lists.chain(given.operands.iter().map(String::as_str)))?;
+fn filter(given: &Given, named: &Named) -> Result<Option<JobFilter>, Failure> {
     let states = match given.has("states") {
         true => job_row::chosen_states(given, "states")?,
         false if given.has("start") => vec![Pending],
         false => vec![Pending, Running, Suspended, Completing],
     };
     Ok((!states.is_empty()).then_some(JobFilter {
-        jobs: jobs.into_iter().map(|(job, _)| job).collect(),
+        jobs: named.jobs(),
         uids: users::chosen(given)?,
         states,
         partitions: given.list("partition"),
