@@ -181,11 +181,11 @@ def test_suspend_stops_the_script_itself(sh):
 
 def test_update_sets_and_unsets_what_a_job_asks_for(sh):
     parent = sh.submit("-H")
-    job = sh.submit(f"-H -J old -C ib -d afterok:{parent} --comment=a")
+    job = sh.submit(f"-H -J renewed -C ib -d afterok:{parent} --comment=a")
     sh(f"scontrol update JobId={job} Features= Dependency= MinMemoryNode=2048 Comment='b c'")
     assert sh.field(job, "%f|%E|%m|%k") == "(null)|(null)|2G|b c"
     assert "not supported" in sh.fails(f"scontrol update JobId={job} Colour=red")
-    sh("scontrol release name=old")
+    sh("scontrol release name=renewed")
     sh.finish(job)
 
 
