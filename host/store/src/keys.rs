@@ -12,6 +12,8 @@ pub enum Kind {
     Blob = b'B',
     Counters = b'C',
     Format = b'F',
+    /// The number of the last group.
+    Group = b'G',
     /// Owner, end time, job id and attempt: the order in which accounting asks.
     History = b'H',
     /// The id that users know, task, job id and attempt. It gives the owner and end time.

@@ -3,6 +3,7 @@
 //! One tree, since a batch is atomic only within one, and one writer. Any thread may read.
 
 mod history;
+mod journal;
 mod keys;
 mod plugin_files;
 mod tree;

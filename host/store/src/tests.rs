@@ -90,3 +90,26 @@ fn a_store_of_a_later_format_is_refused() {
         .find(|error| !matches!(error, Some(StoreError::Sled(_))));
     assert!(matches!(error, Some(Some(StoreError::NewerFormat(2)))), "{error:?}");
 }
+
+#[test]
+fn a_copy_taken_after_any_commit_has_that_commit() {
+    let (folder, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let store = Store::open(folder.path()).unwrap();
+    for id in 1..=400 {
+        let job = Job { id: JobId(id), note: Some("x".repeat(1000)), ..Job::default() };
+        store.commit(vec![Write::Job(job.id, Some(Arc::new(job)))]).unwrap();
+        if id % 57 == 0 {
+            // What sled still holds in memory is lost, as in a crash.
+            let copy = copy.path().join(id.to_string());
+            assert!(
+                std::process::Command::new("cp")
+                    .arg("-r")
+                    .args([folder.path(), &copy])
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            assert_eq!(Store::open(&copy).unwrap().load(Timestamp(0)).unwrap().jobs.len(), id as usize);
+        }
+    }
+}

@@ -1,7 +1,10 @@
 //! sled, with the precautions that it needs.
 
+use crate::journal::Journal;
 use crate::keys::{Key, Kind};
 use crate::{StoreError, io_at};
+use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
@@ -20,16 +23,16 @@ const IN_PIECES: u8 = 0xc1;
 
 /// The last write to each key.
 #[derive(Default)]
-pub struct Group(BTreeMap<Key, Option<Vec<u8>>>);
+pub struct Group(BTreeMap<Bytes, Option<Bytes>>);
 
 impl Group {
     pub fn put<T: Serialize>(&mut self, key: Key, value: Option<&T>) -> Result<(), StoreError> {
-        self.0.insert(key, value.map(rmp_serde::to_vec_named).transpose()?);
+        self.0.insert(key.0.into(), value.map(rmp_serde::to_vec_named).transpose()?.map(Bytes::from));
         Ok(())
     }
 
     pub fn remove(&mut self, key: Key) {
-        self.0.insert(key, None);
+        self.0.insert(key.0.into(), None);
     }
 
     pub fn len(&self) -> usize {
@@ -40,7 +43,13 @@ impl Group {
 #[derive(Clone)]
 pub struct Tree {
     db: sled::Db,
-    log: Arc<File>,
+    writer: Arc<Mutex<Writer>>,
+}
+
+struct Writer {
+    journal: Journal,
+    last_group: u64,
+    sled_log: File,
 }
 
 /// A key and its value, which is decoded only if it is wanted.
@@ -74,6 +83,7 @@ impl Tree {
         // With no flushes but ours, sled reuses no segment before what replaced it is synced.
         let db = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
         db.flush()?;
+        let (journal, entries) = Journal::open(&folder.join("journal")).map_err(io_at(folder))?;
         let sync_all = || {
             let files =
                 fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
@@ -84,7 +94,30 @@ impl Tree {
                 .try_for_each(|path: &Path| File::open(path)?.sync_all())?;
             File::open(folder.join("db"))
         };
-        Ok(Self { log: Arc::new(sync_all().map_err(io_at(folder))?), db })
+        let writer = Writer { journal, last_group: 0, sled_log: sync_all().map_err(io_at(folder))? };
+        let tree = Self { db, writer: Arc::new(writer.into()) };
+        tree.replay(entries)?;
+        Ok(tree)
+    }
+
+    fn replay(&self, entries: Vec<(u64, Vec<u8>)>) -> Result<(), StoreError> {
+        let writer = &mut *self.writer.lock();
+        writer.last_group = self.get(&Key::of(Kind::Group))?.unwrap_or(0);
+        for (number, bytes) in entries {
+            if number > writer.last_group + 1 {
+                return Err(StoreError::Damaged(format!(
+                    "the groups of writes between {} and {number} are missing",
+                    writer.last_group
+                )));
+            }
+            if number > writer.last_group {
+                let group = rmp_serde::from_slice(&bytes)
+                    .map_err(|error| StoreError::Damaged(format!("its journal: {error}")))?;
+                self.apply(Group(group), number)?;
+                writer.last_group = number;
+            }
+        }
+        self.checkpoint(writer)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -92,27 +125,61 @@ impl Tree {
     }
 
     pub fn commit(&self, group: Group) -> Result<(), StoreError> {
+        let writer = &mut *self.writer.lock();
+        writer.last_group += 1;
+        let journal = &mut writer.journal;
+        if journal.append(writer.last_group, &rmp_serde::to_vec(&group.0)?).map_err(sled::Error::from)? {
+            return self.apply(group, writer.last_group);
+        }
         let mut batch = sled::Batch::default();
-        for (Key(key), value) in group.0 {
-            let old_pieces = self.db.get(&key)?.map_or(0, |head| piece_count(&head));
-            let mut pieces = 0;
+        for (key, value) in self.edits(group, writer.last_group)? {
             match value {
+                Some(value) => batch.insert(&*key, &*value),
                 None => batch.remove(&*key),
-                Some(value) if value.len() <= PIECE_BYTES => batch.insert(&*key, value),
-                Some(value) => {
-                    for piece in value.chunks(PIECE_BYTES) {
-                        batch.insert(piece_key(&key, pieces), piece);
-                        pieces += 1;
-                    }
-                    batch.insert(&*key, [&[IN_PIECES][..], &pieces.to_be_bytes()].concat());
-                }
             }
-            (pieces..old_pieces).for_each(|number| batch.remove(piece_key(&key, number)));
         }
         self.db.apply_batch(batch)?;
+        self.checkpoint(writer)
+    }
+
+    /// For a group that the journal has. It needs no batch, which would have sled write at once:
+    /// sled recovers a prefix of its edits, and a replay makes them all again.
+    fn apply(&self, group: Group, number: u64) -> Result<(), StoreError> {
+        for (key, value) in self.edits(group, number)? {
+            match value {
+                Some(value) => self.db.insert(key, &*value)?,
+                None => self.db.remove(key)?,
+            };
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&self, writer: &mut Writer) -> Result<(), StoreError> {
         self.db.flush()?;
         // sled's flush calls only sync_file_range, which a power cut undoes.
-        self.log.sync_data().map_err(|error| StoreError::Sled(error.into()))
+        writer.sled_log.sync_data().map_err(sled::Error::from)?;
+        writer.journal.rewind();
+        Ok(())
+    }
+
+    /// A value's pieces come before its head, and the group's number comes last.
+    fn edits(&self, group: Group, number: u64) -> Result<Vec<(Bytes, Option<Bytes>)>, StoreError> {
+        let mut edits = Vec::with_capacity(group.len() + 1);
+        for (key, mut value) in group.0 {
+            let mut pieces = 0;
+            if let Some(whole) = value.take_if(|value| value.len() > PIECE_BYTES) {
+                for piece in whole.chunks(PIECE_BYTES) {
+                    edits.push((piece_key(&key, pieces).into(), Some(whole.slice_ref(piece))));
+                    pieces += 1;
+                }
+                value = Some([&[IN_PIECES][..], &pieces.to_be_bytes()].concat().into());
+            }
+            let old_pieces = self.db.get(&key)?.map_or(0, |head| piece_count(&head));
+            edits.extend((pieces..old_pieces).map(|number| (piece_key(&key, number).into(), None)));
+            edits.push((key, value));
+        }
+        edits.push((Key::of(Kind::Group).0.into(), Some(rmp_serde::to_vec(&number)?.into())));
+        Ok(edits)
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>, StoreError> {
