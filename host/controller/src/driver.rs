@@ -20,6 +20,8 @@ use tokio::sync::oneshot;
 
 /// A group is committed once it has this many inputs, however many more are waiting.
 const MAX_INPUTS_A_GROUP: usize = 256;
+/// About as long as a commit or two.
+const QUICK_PASS: Duration = Duration::from_micros(500);
 /// The longest sleep, so that timers survive a step of the clock.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 
@@ -125,13 +127,8 @@ impl Driver {
             };
             self.core.advance(now());
             self.route_effects();
-            for task in first.into_iter().chain(inbox.try_iter()).take(MAX_INPUTS_A_GROUP) {
-                task(self);
-                // At once, so that an order goes to the connection that it was meant for.
-                self.route_effects();
-            }
-            // Before the commit, so that the two overlap. The plan comes back as an input.
-            self.request_pass();
+            first.into_iter().chain(inbox.try_iter()).take(MAX_INPUTS_A_GROUP).for_each(|task| self.take(task));
+            self.await_quick_plan(inbox);
             let site = self.core.site();
             if !Arc::ptr_eq(&site, &self.site) {
                 self.site = site.clone();
@@ -141,7 +138,23 @@ impl Driver {
         }
     }
 
-    fn request_pass(&mut self) {
+    fn take(&mut self, task: Task<Self>) {
+        task(self);
+        // At once, so that an order goes to the connection that it was meant for.
+        self.route_effects();
+    }
+
+    /// A quick pass is waited for, so that a job's arrival or end and the starts that follow from it
+    /// cost one commit. A slow one overlaps the commit, and its plan comes as a later input.
+    fn await_quick_plan(&mut self, inbox: &mpsc::Receiver<Task<Self>>) {
+        let Some(request) = self.core.take_pass_request() else { return };
+        self.planner.tell(|planning| planning.pass(request));
+        let deadline = Instant::now() + QUICK_PASS;
+        while self.core.expects_plan_within(QUICK_PASS)
+            && let Some(task) = deadline.checked_duration_since(Instant::now()).and_then(|left| inbox.recv_timeout(left).ok())
+        {
+            self.take(task);
+        }
         if let Some(request) = self.core.take_pass_request() {
             self.planner.tell(|planning| planning.pass(request));
         }

@@ -6,12 +6,14 @@ use muster_model::{
 };
 use muster_store::{Store, StoreError};
 use muster_wire::{NodeSetup, ToNode};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::time::{Duration, Instant};
 use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 
 /// A message holds no more launches than this, so that it stays under the size limit.
 const MAX_LAUNCHES: usize = 256;
+const FORGET_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SessionId(u64);
@@ -23,6 +25,9 @@ struct Session {
     /// It holds no more than the node has room to run.
     sender: mpsc::UnboundedSender<Vec<ToNode>>,
     unsent: Vec<ToNode>,
+    /// What the node may forget. Nothing waits for that, so it is said in batches.
+    done_runs: Vec<(RunId, RunOrder)>,
+    done_steps: Vec<(StepId, StepOrder)>,
     samples: FxHashMap<u64, oneshot::Sender<Option<Usage>>>,
 }
 
@@ -34,6 +39,8 @@ pub struct Sessions {
     /// Those that have registered, and so may be given orders.
     by_node: FxHashMap<u32, SessionId>,
     with_unsent: Vec<SessionId>,
+    with_done: FxHashSet<SessionId>,
+    last_forgetting: Option<Instant>,
     plugins: Vec<PluginSetup>,
 }
 
@@ -57,7 +64,7 @@ impl Sessions {
                 node: core.node_index(&name),
                 name,
                 sender,
-                unsent: Vec::new(),
+                unsent: Vec::new(), done_runs: Vec::new(), done_steps: Vec::new(),
                 samples: FxHashMap::default(),
             },
         );
@@ -127,6 +134,9 @@ impl Sessions {
     }
 
     pub fn order(&mut self, node: u32, run: RunId, order: RunOrder) {
+        if order == RunOrder::Forget {
+ return self.done_with(node).into_iter().for_each(|session| session.done_runs.push((run, RunOrder::Forget)));
+}
         let Some(unsent) = self.unsent_for(node) else { return };
         match unsent.last_mut() {
             Some(ToNode::Orders(orders)) => orders.push((run, order)),
@@ -141,6 +151,9 @@ impl Sessions {
     }
 
     pub fn order_step(&mut self, node: u32, step: StepId, order: StepOrder) {
+        if order == StepOrder::Forget {
+ return self.done_with(node).into_iter().for_each(|session| session.done_steps.push((step, StepOrder::Forget)));
+}
         let Some(unsent) = self.unsent_for(node) else { return };
         match unsent.last_mut() {
             Some(ToNode::StepOrders(orders)) => orders.push((step, order)),
@@ -168,6 +181,15 @@ impl Sessions {
 
     /// Sends what is waiting. The scripts are read only now, since they may have just been written.
     pub fn flush(&mut self, store: &Store) -> Result<(), StoreError> {
+        if self.last_forgetting.is_none_or(|last| last.elapsed() >= FORGET_INTERVAL) {
+            self.last_forgetting = Some(Instant::now());
+            for id in self.with_done.drain() {
+                let Some(session) = self.open.get_mut(&id) else { continue };
+                self.with_unsent.extend(session.unsent.is_empty().then_some(id));
+                session.unsent.push(ToNode::StepOrders(std::mem::take(&mut session.done_steps)));
+                session.unsent.push(ToNode::Orders(std::mem::take(&mut session.done_runs)));
+            }
+        }
         for id in self.with_unsent.drain(..) {
             let Some(session) = self.open.get_mut(&id) else { continue };
             for message in &mut session.unsent {
@@ -192,6 +214,12 @@ impl Sessions {
             plugins: session.node.map(|_| self.plugins.clone()).unwrap_or_default(),
         };
         self.unsent(id).into_iter().for_each(|unsent| unsent.push(ToNode::Setup(Box::new(setup.clone()))));
+    }
+
+    fn done_with(&mut self, node: u32) -> Option<&mut Session> {
+        let id = *self.by_node.get(&node)?;
+        self.with_done.insert(id);
+        self.open.get_mut(&id)
     }
 
     fn unsent_for(&mut self, node: u32) -> Option<&mut Vec<ToNode>> {

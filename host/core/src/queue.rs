@@ -55,6 +55,11 @@ impl Core {
         self.queue.pass_wanted = true;
     }
 
+    /// Whether a pass is under way, and the last one took no longer than this.
+    pub fn expects_plan_within(&self, time: std::time::Duration) -> bool {
+        self.queue.pass_under_way && u128::from(self.counts.passes.last_us) <= time.as_micros()
+    }
+
     pub fn take_pass_request(&mut self) -> Option<PassRequest> {
         if self.queue.pass_under_way {
             return None;
