@@ -14,7 +14,7 @@ use std::fmt::Debug;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
@@ -138,6 +138,12 @@ impl Cluster {
         command
     }
 
+    /// Starts a command line in the background, with pipes for its output.
+    pub fn start(&self, line: &str) -> Background {
+        let child = self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Background(Some(child))
+    }
+
     /// What a command line that has to succeed prints, without the last line end.
     #[track_caller]
     pub fn sh(&self, line: &str) -> String {
@@ -176,6 +182,36 @@ impl Drop for Cluster {
             return self.show_logs();
         }
         assert!(stopped.as_ref().is_ok_and(|output| output.status.success()), "muster dev down: {stopped:?}");
+    }
+}
+
+/// A process that is killed if the test ends first.
+pub struct Background(pub Option<Child>);
+
+impl Background {
+    pub fn pid(&self) -> i32 {
+        self.0.as_ref().unwrap().id() as i32
+    }
+
+    pub fn signal(&self, signal: nix::sys::signal::Signal) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.pid()), signal).unwrap();
+    }
+
+    /// Its exit code, stdout and stderr, which have to fit their pipes.
+    #[track_caller]
+    pub fn finish(mut self) -> (Option<i32>, String, String) {
+        expect("it is running", false, || is_alive(self.pid()));
+        let Output { status, stdout, stderr } = self.0.take().unwrap().wait_with_output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
+        (status.code(), text(&stdout), text(&stderr))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.0 {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
     }
 }
 

@@ -41,6 +41,9 @@ async fn serve_client(
     let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer));
     loop {
         match reader.read().await {
+            Ok(Some(Request::Dial(meeting))) => {
+                return service.relay.dial(meeting, caller.uid, &mut reader, &mut writer).await;
+            }
             Ok(Some(request)) => {
                 // A client sends nothing while it waits, so anything to read means that it has gone.
                 let gone = async {
@@ -112,6 +115,7 @@ async fn serve_stream(
             let read = tokio::task::spawn_blocking(move || service.plugins.component(digest)).await;
             writer.send::<Option<Bytes>>(&read.ok().flatten()).await
         }
+        Some(Opening::Relay { place, uid }) => muster_wire::relay::receive(place, uid, reader, writer).await,
         None => Ok(()),
     }
 }

@@ -71,7 +71,9 @@ pub fn run(config_path: &Path) -> Result<(), ControllerError> {
     let config_path = std::path::absolute(config_path).map_err(failed(config_path.display()))?;
     let config = read_config(&config_path)?;
     let folder = config.controller_dir();
-    let credentials = Credentials::load(&folder)?;
+    let credentials = Arc::new(Credentials::load(&folder)?);
+    let relay = muster_wire::relay::Relay::new(credentials.clone());
+    relay.advertise(config.controller.address.clone());
     let store = Store::open(&folder.join("store"))?;
     let mut stored = store.load(now().minus_seconds(config.settings.keep_finished_seconds.max(60).into()))?;
     let roster = stored.roster.take();
@@ -91,7 +93,7 @@ pub fn run(config_path: &Path) -> Result<(), ControllerError> {
     let runtime = Runtime::new(&config.cache_dir())?;
     let plugins = Plugins::start(runtime, files, roster, config.plugins.clone(), users.clone(), faults)?;
     plugins.replace_those_that_give_way(gave_way).map_err(failed("cannot start a thread"))?;
-    let service = Arc::new(Service { config_path, store, plugins, users });
+    let service = Arc::new(Service { config_path, store, plugins, users, relay });
 
     let io = tokio::runtime::Builder::new_current_thread()
         .enable_all()

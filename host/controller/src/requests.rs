@@ -18,6 +18,7 @@ pub struct Service {
     pub store: Store,
     pub plugins: Plugins,
     pub users: Users,
+    pub relay: Arc<muster_wire::relay::Relay>,
 }
 
 pub fn internal(error: impl std::fmt::Display) -> Refusal {
@@ -73,6 +74,8 @@ impl Service {
                     core.ask(move |driver| driver.core.order_step(&caller, &job, step, order)).await;
                 ordered.flatten().map(|step| Reply::Step(Box::new(step)))
             }
+            Request::Here => Ok(self.relay.here()),
+            Request::Dial(_) => Err(RefusalCode::Invalid.because("only a host's own daemon dials for it")),
             Request::UpdateNodes(update) => {
                 done(core.ask(move |driver| driver.core.update_nodes(&caller, update)).await)
             }

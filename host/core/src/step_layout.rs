@@ -129,6 +129,9 @@ impl<'a> Planned<'a> {
             _ if is_arbitrary => listed.len() as u32,
             (_, Some(each)) => each.saturating_mul(widest),
             _ if request.nodes.is_none() => candidates.iter().map(|&at| allocation.nodes[at].tasks).sum(),
+            _ if asked.tasks.is_some() && asked.tasks_per_node.is_none() => {
+                candidates.iter().take(widest as usize).map(|&at| allocation.nodes[at].tasks).sum()
+            }
             _ => asked.tasks_per_node.unwrap_or(1).saturating_mul(widest),
         };
         let cpus_per_task = request.cpus_per_task.or(asked.cpus_per_task).unwrap_or(1);

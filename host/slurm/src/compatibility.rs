@@ -97,7 +97,15 @@ fn every_option_that_is_said_to_work_is_read() {
     let code_of = |Command { name, .. }: &Command| {
         let parts = [name, &*format!("{name}.rs"), "cli", "job_row.rs", "json", "listing"]
             .map(|part| source_under(&src.join(part)));
-        let shared = [("sbatch", "allocation"), ("scontrol", "allocation"), ("sstat", "sacct")];
+        let shared = [
+            ("sbatch", "allocation"),
+            ("salloc", "allocation"),
+            ("srun", "allocation"),
+            ("srun", "salloc"),
+            ("srun", "sbatch/environment.rs"),
+            ("scontrol", "allocation"),
+            ("sstat", "sacct"),
+        ];
         parts.concat()
             + &shared
                 .iter()

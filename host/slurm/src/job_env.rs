@@ -116,7 +116,7 @@ fn shares(job: &Job) -> &[NodeShare] {
 }
 
 /// `4(x2),1`.
-fn repeats(shares: &[NodeShare], count: fn(&NodeShare) -> u32) -> String {
+pub(crate) fn repeats<T>(shares: &[T], count: fn(&T) -> u32) -> String {
     let runs = shares.chunk_by(|a, b| count(a) == count(b)).map(|run| match run.len() {
         1 => count(&run[0]).to_string(),
         length => format!("{}(x{length})", count(&run[0])),

@@ -21,7 +21,9 @@ pub fn paths(job: &Job, spec: &JobSpec, node: &str) -> JobFiles {
     let request = &spec.request;
     let path = |pattern: &str| match pattern.eq_ignore_ascii_case("none") {
         true => PathBuf::from("/dev/null"),
-        false => Path::new(request.work_dir.as_deref().unwrap_or("/")).join(expand(pattern, job, spec, node)),
+        false => {
+            Path::new(request.work_dir.as_deref().unwrap_or("/")).join(expand(pattern, job, spec, node, None))
+        }
     };
     let default = if job.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
     let stdout = path(request.stdout.as_deref().unwrap_or(default));
@@ -32,7 +34,16 @@ pub fn paths(job: &Job, spec: &JobSpec, node: &str) -> JobFiles {
     }
 }
 
-fn expand(pattern: &str, job: &Job, spec: &JobSpec, node: &str) -> String {
+/// One task of a step.
+#[derive(Clone, Copy)]
+pub(crate) struct Task {
+    pub step: u32,
+    pub node_id: usize,
+    pub rank: u32,
+}
+
+/// For a batch script, `of` is None.
+pub(crate) fn expand(pattern: &str, job: &Job, spec: &JobSpec, node: &str, of: Option<Task>) -> String {
     if pattern.contains('\\') {
         return pattern.replace('\\', "");
     }
@@ -47,8 +58,11 @@ fn expand(pattern: &str, job: &Job, spec: &JobSpec, node: &str) -> String {
             Some(b'A') => write!(name, "{:0width$}", job.array.as_ref().map_or(job.id, |array| array.job).0),
             Some(b'a') => write!(name, "{task:0width$}"),
             Some(b'b') => write!(name, "{:0width$}", task % 10),
+            Some(b'J') if let Some(of) = of => write!(name, "{:0width$}.{}", job.id.0, of.step),
+            Some(b's') if let Some(of) = of => write!(name, "{:0width$}", of.step),
             Some(b'j' | b'J') => write!(name, "{:0width$}", job.id.0),
-            Some(b'n' | b't') => write!(name, "{:0width$}", 0),
+            Some(b'n') => write!(name, "{:0width$}", of.map_or(0, |of| of.node_id)),
+            Some(b't') => write!(name, "{:0width$}", of.map_or(0, |of| of.rank)),
             Some(b'r') => write!(name, "{:0width$}", job.attempt),
             Some(b'N') => name.write_str(node.split('.').next().unwrap_or(node)),
             Some(b's') => name.write_str("batch"),
@@ -67,6 +81,15 @@ fn expand(pattern: &str, job: &Job, spec: &JobSpec, node: &str) -> String {
 
 /// The line, without its end, for the error file of a job that is stopped.
 pub fn stop_notice(job: &Job, node: &str, cause: StopCause, at: Timestamp) -> Option<String> {
+    Some(format!("musterd: error: {}", cancelled(format_args!("JOB {}", job.id), node, cause, at)?))
+}
+
+pub(crate) fn cancelled(
+    what: std::fmt::Arguments,
+    node: &str,
+    cause: StopCause,
+    at: Timestamp,
+) -> Option<String> {
     let why = match cause {
         StopCause::Finished => return None,
         StopCause::Cancelled => "",
@@ -74,7 +97,7 @@ pub fn stop_notice(job: &Job, node: &str, cause: StopCause, at: Timestamp) -> Op
         StopCause::Requeued => " DUE TO JOB REQUEUE",
         StopCause::NodeFailure => " DUE TO NODE FAILURE",
     };
-    Some(format!("musterd: error: *** JOB {} ON {node} CANCELLED AT {}{why} ***", job.id, date::standard(at)))
+    Some(format!("*** {what} ON {node} CANCELLED AT {}{why} ***", date::standard(at)))
 }
 
 #[cfg(test)]
@@ -97,7 +120,7 @@ mod tests {
             ("%é%5", "%é%5"),
             ("%99b", "0000000002"),
         ] {
-            assert_eq!(expand(pattern, &job, &spec, "n1.lab"), name);
+            assert_eq!(expand(pattern, &job, &spec, "n1.lab", None), name);
         }
     }
 }

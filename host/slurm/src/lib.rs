@@ -16,7 +16,10 @@ mod json;
 mod listing;
 mod node_state;
 mod sacct;
+mod salloc;
+mod sattach;
 mod sbatch;
+mod sbcast;
 mod scancel;
 mod scontrol;
 mod sdiag;
@@ -24,15 +27,22 @@ mod seff;
 mod sinfo;
 mod spelling;
 mod squeue;
+mod srun;
 mod sstat;
 mod step_row;
 mod switch_tree;
 
+pub use srun::task_env;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-const ALL: [&cli::Command; 9] = [
+const ALL: [&cli::Command; 13] = [
     &sbatch::COMMAND,
+    &srun::COMMAND,
+    &salloc::COMMAND,
+    &sattach::COMMAND,
+    &sbcast::COMMAND,
     &squeue::COMMAND,
     &sinfo::COMMAND,
     &scancel::COMMAND,
@@ -56,6 +66,11 @@ pub const COMMANDS: &[&str] = &{
 /// Runs one of Slurm's commands with the arguments after its name. None if there is no such command.
 pub fn run(command: &str, args: Vec<OsString>) -> Option<ExitCode> {
     Some(ALL.into_iter().find(|known| known.name == command)?.run(args))
+}
+
+/// Runs `muster rsh` with the arguments after its name.
+pub fn rsh(args: Vec<OsString>) -> ExitCode {
+    srun::rsh::COMMAND.run(args)
 }
 
 #[cfg(test)]

@@ -65,7 +65,7 @@ impl Client {
     pub fn call(&mut self, request: &Request) -> Result<Reply, ClientError> {
         let mut bytes = Vec::with_capacity(1024);
         Framing::CLUSTER.encode(&mut bytes, request)?;
-        let endless = matches!(request, Request::Wait(_));
+        let endless = request.outlasts_outages();
         let (mut first_failure, mut pause) = (None, FIRST_PAUSE);
         loop {
             let error = match self.send(&bytes).and_then(|()| self.next()) {

@@ -1,5 +1,6 @@
 //! What a client asks, and what it is told.
 
+use crate::relay::{Host, Meeting};
 use bytes::Bytes;
 use muster_model::*;
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,10 @@ pub enum Request {
     FollowStep(Vec<StepId>),
     /// Gives `Step`.
     OrderStep(JobRef, u32, StepOrder),
+    /// Gives `Here`. The local daemon answers it.
+    Here,
+    /// The local daemon gives `Done`, and then the connection carries bytes to and from that place.
+    Dial(Meeting),
     /// Gives `Done`.
     UpdateNodes(NodeUpdate),
     /// Gives `Done`.
@@ -53,12 +58,18 @@ pub enum Request {
 }
 
 impl Request {
+    /// Whether a client keeps asking for as long as the daemons are away, since a job depends on it.
+    pub fn outlasts_outages(&self) -> bool {
+        matches!(self, Self::Wait(_) | Self::Attend(_) | Self::StartStep(_) | Self::FollowStep(_))
+    }
+
     /// Whether sending it twice does no more than sending it once.
     pub fn is_safe_to_repeat(&self) -> bool {
         match self {
             Self::Act { action: JobAction::Signal { .. } | JobAction::Requeue { .. }, .. } => false,
             Self::Act { action: JobAction::Update(update), .. } => update.extend_seconds.is_none(),
-            Self::Plugin(PluginRequest::Rollback(_)) | Self::OrderStep(_, _, StepOrder::Signal(_)) => false,
+            Self::Plugin(PluginRequest::Rollback(_))
+            | Self::OrderStep(_, _, StepOrder::Signal(_) | StepOrder::Attach(_)) => false,
             _ => true,
         }
     }
@@ -107,6 +118,7 @@ pub enum Reply {
     StepStarted(Vec<Step>),
     StepEnded(Vec<Step>),
     Step(Box<Step>),
+    Here(Host),
     Usage(Usage),
     Diagnostics(Diagnostics),
     Plugins(Vec<PluginView>),

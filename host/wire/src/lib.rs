@@ -4,6 +4,7 @@ pub mod frame;
 pub mod local;
 pub mod lock;
 pub mod quic;
+pub mod relay;
 
 mod client;
 mod client_message;

@@ -21,6 +21,8 @@ pub enum Opening {
     Forward { caller: User, request: Request },
     /// Answered with the component, as `Option<Bytes>`.
     FetchPlugin(Digest),
+    /// To any daemon. Answered with `Done`, and then bytes pass both ways. See [`crate::relay`].
+    Relay { place: u128, uid: u32 },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,20 +1,25 @@
 //! QUIC between hosts, with a certificate on both sides.
 
-use crate::{Credentials, PROTOCOL_VERSION, Peer, Scope, WireError};
+use crate::{Credentials, FrameReader, FrameWriter, Opening, PROTOCOL_VERSION, Peer, Scope, WireError};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn::{Connection, Endpoint, EndpointConfig, TokioRuntime, TransportConfig, VarInt};
+use quinn::{
+    Connection, Endpoint, EndpointConfig, RecvStream, SendStream, TokioRuntime, TransportConfig, VarInt,
+};
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::server::WebPkiClientVerifier;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// A restarted controller answers the next of these with a reset, which is how a node learns of it.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
+/// QUIC waits ever longer between tries, so a fresh start finds a host that has come back sooner.
+const DIAL_PATIENCE: Duration = Duration::from_secs(2);
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 /// quinn's default suits the internet, and would wait a second to repeat a lost handshake.
 const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(20);
@@ -39,8 +44,44 @@ pub fn listen(address: SocketAddr, credentials: &Credentials) -> Result<Endpoint
     Ok(Endpoint::new(lasting_config(credentials), Some(server), bind(address)?, Arc::new(TokioRuntime))?)
 }
 
-/// Connects to a controller, and to no host of another scope.
-pub async fn connect(address: SocketAddr, credentials: &Credentials) -> Result<Connection, WireError> {
+/// Connects to `HOST:PORT`, trying each address that the name has, and only if the host has this scope.
+pub async fn dial(address: &str, scope: Scope, credentials: &Credentials) -> Result<Connection, WireError> {
+    let mut failure = WireError::Io(io::Error::other("the name has no address"));
+    for address in tokio::net::lookup_host(address).await? {
+        failure = match tokio::time::timeout(DIAL_PATIENCE, connect(address, scope, credentials)).await {
+            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Err(error)) => error,
+            Err(_) => io::Error::other("it does not answer").into(),
+        };
+    }
+    Err(failure)
+}
+
+/// Starts an exchange on a stream of its own. Dropping the two halves calls it off.
+pub async fn open(
+    connection: &Connection,
+    opening: &Opening,
+) -> Result<(FrameWriter<SendStream>, FrameReader<RecvStream>), WireError> {
+    let (write, read) = connection.open_bi().await?;
+    let mut writer = FrameWriter::new(write);
+    writer.send(opening).await?;
+    Ok((writer, FrameReader::new(read)))
+}
+
+/// What to bind in order to reach an address. Loopback traffic stays on loopback.
+pub fn source_for(address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        ip if ip.is_loopback() => (ip, 0).into(),
+        IpAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        IpAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+    }
+}
+
+async fn connect(
+    address: SocketAddr,
+    scope: Scope,
+    credentials: &Credentials,
+) -> Result<Connection, WireError> {
     let mut tls = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(tls_error)?
@@ -53,15 +94,10 @@ pub async fn connect(address: SocketAddr, credentials: &Credentials) -> Result<C
     transport.keep_alive_interval(Some(KEEP_ALIVE));
     client.transport_config(Arc::new(transport));
 
-    let own: IpAddr = match address.ip() {
-        ip if ip.is_loopback() => ip,
-        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
     // The connection keeps its endpoint alive.
     let endpoint =
-        Endpoint::new(EndpointConfig::default(), None, bind((own, 0).into())?, Arc::new(TokioRuntime))?;
-    Ok(endpoint.connect_with(client, address, &Scope::Controller.server_name())?.await?)
+        Endpoint::new(EndpointConfig::default(), None, bind(source_for(address))?, Arc::new(TokioRuntime))?;
+    Ok(endpoint.connect_with(client, address, &scope.server_name())?.await?)
 }
 
 /// Who is at the other end, as their certificate says.

@@ -21,10 +21,21 @@ enum Command {
     /// Run a whole cluster on this machine
     #[command(subcommand)]
     Dev(muster::dev::Command),
+    /// Run a command on another node of this job, as a remote shell for mpirun
+    #[command(disable_help_flag = true)]
+    Rsh {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "HOST COMMAND")]
+        words: Vec<OsString>,
+    },
+    /// For pam_exec: refuse a login by a user who has no job on this node, and end it with their last job
+    Adopt(muster::adopt::Command),
 }
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
+    if arguments.get(1).is_some_and(|first| first == muster_step::HELPER_COMMAND) {
+        return muster_stepd::main();
+    }
     // Slurm's commands come first, so that they never pay for building clap's parser.
     for (position, argument) in arguments.iter().enumerate().take(2) {
         let name = Path::new(argument).file_name().and_then(OsStr::to_str);
@@ -37,6 +48,8 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Plugin(command) => command.run(),
         Command::Dev(command) => command.run(),
+        Command::Rsh { words } => return muster_slurm::rsh(words),
+        Command::Adopt(command) => command.run(),
     };
     muster::exit_code("muster", outcome)
 }

@@ -34,6 +34,10 @@ enum Daemon {
         /// The node's name, as its certificate has it
         #[arg(long)]
         name: String,
+        /// Where other nodes send the output of steps whose srun runs here, such as an address on
+        /// InfiniBand. Port 0 is any [default: the address that reaches the controller]
+        #[arg(long, value_name = "ADDRESS:PORT")]
+        advertise: Option<std::net::SocketAddr>,
     },
     /// Start a node's jobs and hold their exit codes. A node starts one if none is running
     Keeper {
@@ -58,7 +62,9 @@ fn run(daemon: Daemon) -> Result<()> {
             let _lock = Lock::take(&muster::read_config(&config)?.controller_dir().join(lock::DAEMON))?;
             muster_controller::run(&config)?;
         }
-        Daemon::Node { config, name } => muster_node::run(muster::read_config(&config)?, name)?,
+        Daemon::Node { config, name, advertise } => {
+            muster_node::run(muster::read_config(&config)?, name, advertise)?
+        }
         Daemon::Keeper { dir, stop: false } => muster_node::keeper::run(&std::path::absolute(dir)?)?,
         Daemon::Keeper { dir, stop: true } => muster_node::keeper::stop(&dir)?,
     }

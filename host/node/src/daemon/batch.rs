@@ -4,7 +4,7 @@ use crate::keeper::environment::{entries, name_of, push};
 use crate::keeper::protocol::{Program, Start};
 use bytes::Bytes;
 use muster_model::{Digest, JobSpec, Launch};
-use muster_slurm::{job_env, job_files};
+use muster_slurm::{job_env, job_files, task_env};
 use muster_wire::SOCKET_VARIABLE;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -17,6 +17,8 @@ pub struct Site {
     pub cluster: String,
     pub node: String,
     pub socket: PathBuf,
+    /// The program that runs steps.
+    pub helper: PathBuf,
     pub kill_wait_seconds: u32,
 }
 
@@ -43,6 +45,7 @@ pub fn start(
     site: &Site,
     launch: &Launch,
     spec: &JobSpec,
+    submitted: &[u8],
     from_plugins: &[(String, Option<String>)],
     note: Bytes,
 ) -> Start {
@@ -51,10 +54,24 @@ pub fn start(
         push(&mut variables, &name, Some(value.as_bytes()));
     }
     push(&mut variables, SOCKET_VARIABLE, Some(site.socket.as_os_str().as_bytes()));
-    for (name, value) in from_plugins {
+    let given = |name: &str| {
+        let entry = entries(submitted).find(|entry| name_of(entry) == name.as_bytes())?;
+        Some(entry.to_string_lossy().split_once('=')?.1.to_owned())
+    };
+    for (name, value) in task_env::master_variables(&launch.job, given).iter().chain(from_plugins) {
         push(&mut variables, name, value.as_deref().map(str::as_bytes));
     }
     let job_files::JobFiles { stdin, stdout, stderr } = job_files::paths(&launch.job, spec, &site.node);
     let append = spec.request.append_output.unwrap_or(launch.job.attempt > 0);
-    Start { run: launch.job.run(), note, variables: variables.into(), stdin, stdout, stderr, append }
+    let hostfile = task_env::hostfile(launch).into();
+    Start {
+        key: launch.job.run().into(),
+        hostfile,
+        note,
+        variables: variables.into(),
+        stdin,
+        stdout,
+        stderr,
+        append,
+    }
 }

@@ -1,8 +1,9 @@
 //! The node's own socket: requests go on to the controller, with the caller that the kernel names.
 
-use super::session::open;
 use muster_model::{RefusalCode, User};
 use muster_wire::local::Callers;
+use muster_wire::quic::open;
+use muster_wire::relay::Relay;
 use muster_wire::{FrameReader, FrameWriter, Opening, Reply, Request, WireError};
 use quinn::Connection;
 use std::sync::Arc;
@@ -13,11 +14,13 @@ use tokio::sync::watch;
 
 type Online = watch::Receiver<Option<Connection>>;
 
-pub async fn serve(listener: UnixListener, online: Online) {
+pub async fn serve(listener: UnixListener, online: Online, relay: Arc<Relay>) {
     let callers = Arc::new(Callers::default());
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(serve_client(stream, callers.clone(), online.clone()))),
+            Ok((stream, _)) => {
+                drop(tokio::spawn(serve_client(stream, callers.clone(), online.clone(), relay.clone())))
+            }
             // Out of files, most likely, which passes as clients leave.
             Err(error) => {
                 tracing::warn!("cannot accept a client: {error}");
@@ -31,12 +34,20 @@ async fn serve_client(
     mut stream: UnixStream,
     callers: Arc<Callers>,
     online: Online,
+    relay: Arc<Relay>,
 ) -> Result<(), WireError> {
     let caller = callers.identify(&stream).await?;
     let (read, write) = stream.split();
     let (mut requests, mut replies) = (FrameReader::new(read), FrameWriter::new(write));
     loop {
         let request = match requests.read::<Request>().await {
+            Ok(Some(Request::Here)) => {
+                replies.send(&relay.here()).await?;
+                continue;
+            }
+            Ok(Some(Request::Dial(meeting))) => {
+                return relay.dial(meeting, caller.uid, &mut requests, &mut replies).await;
+            }
             Ok(Some(request)) => request,
             Ok(None) => return Ok(()),
             Err(error) => {
@@ -45,7 +56,7 @@ async fn serve_client(
         };
         let connection = online.borrow().clone();
         tokio::select! {
-            relayed = relay(connection, caller.clone(), request, &mut replies) => relayed?,
+            passed = pass_on(connection, caller.clone(), request, &mut replies) => passed?,
             // A client says nothing while it waits, so it has gone, and its request goes with it.
             _ = requests.read::<Request>() => return Ok(()),
         }
@@ -53,7 +64,7 @@ async fn serve_client(
 }
 
 /// An error hangs up on the client, which then knows that the request may have taken effect.
-async fn relay(
+async fn pass_on(
     connection: Option<Connection>,
     caller: User,
     request: Request,

@@ -5,16 +5,17 @@ mod forward;
 mod hooks;
 mod keeper_link;
 mod plugins;
+mod relay;
 mod runs;
 mod session;
 
 use crate::error::{Doing, NodeError};
-use crate::keeper::protocol::FromKeeper;
+use crate::keeper::protocol::{FromKeeper, Key};
 use crate::{facts, until_flushed};
 use batch::Site;
 use keeper_link::KeeperLink;
 use muster_model::config::Config;
-use muster_model::{Registration, Timestamp};
+use muster_model::{Registration, RunEnd, Timestamp};
 use muster_runtime::Runtime;
 use muster_wire::lock::{self, Lock};
 use muster_wire::{Credentials, FrameWriter, FromNode, SOCKET, ToNode, WireError, local};
@@ -35,26 +36,44 @@ const STATUS_EVERY: Duration = Duration::from_secs(30);
 const GOODBYE: Duration = Duration::from_millis(10);
 
 /// Runs node `name` until TERM or INT. Its jobs go on without it.
-pub fn run(config: Config, name: String) -> Result<(), NodeError> {
+///
+/// `advertise` is where other nodes are to reach it, if not at the address that reaches the controller.
+pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>) -> Result<(), NodeError> {
     let folder = std::path::absolute(config.node_dir(&name)).doing("find the state folder")?;
-    let credentials = Credentials::load(&folder)?;
+    let credentials = Arc::new(Credentials::load(&folder)?);
     if credentials.holder().name != name {
         return Err(NodeError::WrongCertificate { name, certified: credentials.holder().name.clone() });
     }
     let _lock = Lock::take(&folder.join(lock::DAEMON))?;
     let plugins =
         Runtime::new(&config.cache_dir()).map_err(io::Error::other).doing("start the plugin runtime")?;
-    let dialer =
-        Dialer { address: config.controller.address, credentials, plugins, online: watch::Sender::new(None) };
-    let site =
-        Site { cluster: config.cluster, node: name, socket: folder.join(SOCKET), kill_wait_seconds: 0 };
+    let relay = muster_wire::relay::Relay::new(credentials.clone());
+    let (address, port_file) = (config.controller.address, folder.join("relay.port"));
+    let listener = relay::Listener {
+        relay: relay.clone(),
+        credentials: credentials.clone(),
+        controller: address.clone(),
+        advertise,
+        port_file,
+    };
+    let dialer = Dialer { address, credentials, plugins, online: watch::Sender::new(None) };
     // Asked now, since after an upgrade the kernel would name a file that is gone.
     let program = std::env::current_exe().doing("find this program")?;
+    let helper = program.with_file_name("muster");
+    helper.metadata().doing(format_args!("find {}, which runs steps", helper.display()))?;
+    let site = Site {
+        cluster: config.cluster,
+        node: name,
+        socket: folder.join(SOCKET),
+        helper,
+        kill_wait_seconds: 0,
+    };
     let started = Timestamp::from(SystemTime::now());
 
     let serve = async {
+        tokio::spawn(listener.serve());
         let listener = local::bind(&site.socket).doing(format_args!("bind {}", site.socket.display()))?;
-        tokio::spawn(forward::serve(listener, dialer.online.subscribe()));
+        tokio::spawn(forward::serve(listener, dialer.online.subscribe(), relay));
         loop {
             let (keeper, kept) = KeeperLink::attach(&folder, &program).await?;
             let runs = Runs::recover(site.clone(), kept);
@@ -152,7 +171,7 @@ impl Node {
         let mut next = Some(first.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?);
         while let Some(message) = next {
             match message {
-                FromKeeper::Ended { run, end } => self.runs.on_ended(run, end),
+                FromKeeper::Ended { key, end } => self.runs.on_ended(key, end),
                 FromKeeper::Sampled { token, usage } => self.tell(&FromNode::Sampled { token, usage }),
                 FromKeeper::Kept(_) | FromKeeper::Ready { .. } => {}
             }
@@ -182,8 +201,20 @@ impl Node {
                 let now = SystemTime::now().into();
                 orders.into_iter().for_each(|(run, order)| self.runs.on_order(run, order, now));
             }
-            Event::Message(ToNode::Step(_) | ToNode::StepOrders(_)) => {}
-            Event::Message(ToNode::Sample { token, run, .. }) => self.runs.on_sample(token, run),
+            Event::Message(ToNode::Step(launch)) => {
+                let plugins = &self.plugins;
+                let cause = |fault| match fault {
+                    RunEnd::PluginFault(cause) | RunEnd::NodeFault(cause) => cause,
+                    other => format!("{other:?}"),
+                };
+                self.runs.on_step(launch, |gres| plugins.describe(gres).map_err(cause));
+            }
+            Event::Message(ToNode::StepOrders(orders)) => {
+                orders.into_iter().for_each(|(step, order)| self.runs.on_step_order(step, order));
+            }
+            Event::Message(ToNode::Sample { token, run, step }) => {
+                self.runs.on_sample(token, Key { run, step })
+            }
             // The session turns these into `Prepared`.
             Event::Message(ToNode::Setup(_)) => {}
             Event::Closed => self.controller = None,
@@ -193,8 +224,13 @@ impl Node {
     fn register(&mut self, controller: FrameWriter<SendStream>) {
         self.controller = Some(controller);
         let (hardware, system) = (self.plugins.hardware.clone(), facts::system(self.started));
-        let registration =
-            Registration { hardware, system, keeper: self.keeper.id, runs: self.runs.on_register(), steps: Vec::new() };
+        let registration = Registration {
+            hardware,
+            system,
+            keeper: self.keeper.id,
+            runs: self.runs.on_register(),
+            steps: self.runs.steps(),
+        };
         self.tell(&FromNode::Register(Box::new(registration)));
     }
 

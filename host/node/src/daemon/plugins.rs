@@ -2,12 +2,13 @@
 
 use super::hooks::{Fault, Hooks};
 use super::runs::Provision;
-use super::session::open;
 use crate::facts;
 use bytes::Bytes;
 use muster_model::config::NodeGroup;
-use muster_model::{Device, Digest, Hardware, NodeShare, PluginKind, PluginSetup, RunEnd};
+use muster_model::{Device, Digest, GresShare, Hardware, NodeShare, PluginKind, PluginSetup, RunEnd};
 use muster_runtime::{Compiled, Facts, GresPlugin, PluginError, Runtime};
+use muster_step::Variables;
+use muster_wire::quic::open;
 use muster_wire::{NodeSetup, Opening, WireError};
 use quinn::Connection;
 use std::sync::Arc;
@@ -61,16 +62,24 @@ impl Plugins {
         if let Some(fault) = &self.fault {
             return Err(RunEnd::NodeFault(fault.reason.clone()));
         }
+        Ok(Provision {
+            variables: self.describe(&share.gres)?,
+            from_prologs: Vec::new(),
+            hooks: self.hooks.clone(),
+        })
+    }
+
+    /// The variables that show a process these devices, and no others.
+    pub fn describe(&self, shares: &[GresShare]) -> Result<Variables, RunEnd> {
         let mut variables = Vec::new();
         for gres in &self.gres {
             let name = &gres.setup.plugin.name;
-            let given =
-                share.gres.iter().filter(|given| given.name == *name).flat_map(|given| &given.devices);
+            let given = shares.iter().filter(|given| given.name == *name).flat_map(|given| &given.devices);
             let devices = given.map(|&index| self.device(name, index)).collect::<Result<Vec<_>, _>>()?;
             let failed = |error: PluginError| RunEnd::PluginFault(error.to_string());
             variables.extend(gres.plugin.environment(&devices).map_err(failed)?);
         }
-        Ok(Provision { variables, hooks: self.hooks.clone() })
+        Ok(variables)
     }
 
     fn device(&self, name: &str, index: u32) -> Result<Device, RunEnd> {

@@ -2,17 +2,15 @@
 
 use super::plugins::Plugins;
 use muster_runtime::Runtime;
-use muster_wire::{Credentials, FrameReader, FrameWriter, NodeSetup, Opening, ToNode, WireError, quic};
-use quinn::{Connection, RecvStream, SendStream};
+use muster_wire::{Credentials, FrameWriter, NodeSetup, Opening, Scope, ToNode, WireError, quic};
+use quinn::{Connection, SendStream};
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-/// QUIC waits ever longer between tries, so a fresh start finds a controller that has come back sooner.
-const DIAL_PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
@@ -29,7 +27,7 @@ pub enum Event {
 
 pub struct Dialer {
     pub address: String,
-    pub credentials: Credentials,
+    pub credentials: Arc<Credentials>,
     pub plugins: Runtime,
     /// The connection, while there is one.
     pub online: watch::Sender<Option<Connection>>,
@@ -67,8 +65,8 @@ impl Dialer {
         events: &mpsc::Sender<Event>,
         plugins: &mut Arc<Plugins>,
     ) -> Result<Infallible, WireError> {
-        let connection = self.dial().await?;
-        let (writer, mut reader) = open(&connection, &Opening::Session).await?;
+        let connection = quic::dial(&self.address, Scope::Controller, &self.credentials).await?;
+        let (writer, mut reader) = quic::open(&connection, &Opening::Session).await?;
         self.online.send_replace(Some(connection.clone()));
         let mut unregistered = Some(writer);
         loop {
@@ -84,28 +82,4 @@ impl Dialer {
             let _ = events.send(event).await;
         }
     }
-
-    /// Tries each address that the name has.
-    async fn dial(&self) -> Result<Connection, WireError> {
-        let mut failure = WireError::Io(io::Error::other("the name has no address"));
-        for address in tokio::net::lookup_host(&self.address).await? {
-            failure = match timeout(DIAL_PATIENCE, quic::connect(address, &self.credentials)).await {
-                Ok(Ok(connection)) => return Ok(connection),
-                Ok(Err(error)) => error,
-                Err(_) => io::Error::other("it does not answer").into(),
-            };
-        }
-        Err(failure)
-    }
-}
-
-/// Starts an exchange on a stream of its own. Dropping the two halves calls it off.
-pub async fn open(
-    connection: &Connection,
-    opening: &Opening,
-) -> Result<(FrameWriter<SendStream>, FrameReader<RecvStream>), WireError> {
-    let (write, read) = connection.open_bi().await?;
-    let mut writer = FrameWriter::new(write);
-    writer.send(opening).await?;
-    Ok((writer, FrameReader::new(read)))
 }

@@ -2,30 +2,33 @@
 
 use super::account::{self, Accounts};
 use super::journal::{self, Journal, Leader, Record, Remembered};
-use super::launch::Launch;
+use super::launch::{Kind, Launch, Script};
 use super::processes::{Orphans, Session};
-use super::protocol::{FromKeeper, Kept, Program, Reach, Standing, Start, ToKeeper};
+use super::protocol::{FromKeeper, Helper, Kept, Key, Program, Reach, Standing, Start, ToKeeper};
 use super::scripts::Scripts;
 use super::signals;
 use bytes::Bytes;
-use muster_model::{RunEnd, RunId, Usage};
+use muster_model::{Digest, RunEnd, Usage, User};
 use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant, SystemTime};
-use tokio::sync::mpsc::UnboundedSender;
+use std::time::{Duration, Instant};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_blocking;
 
 /// How long a stop waits for its notice to be written, in case the mount hangs.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
 
+const MAX_UNREAD_ORDERS: usize = 256;
+
 /// What the pool's threads report. There is at most one for each message from the daemon.
 pub enum Event {
-    NotBegun(RunId, RunEnd),
-    Told { run: RunId, kill_wait: Duration },
+    NotBegun(Key, RunEnd),
+    Told { run: Key, kill_wait: Duration },
     Sampled { token: u64, usage: Usage },
 }
 
@@ -47,12 +50,14 @@ struct Running {
     /// Signals that came before there was a process to take them.
     unsent: Vec<(i32, Reach)>,
     kill_at: Option<Instant>,
+    /// For a helper.
+    orders: Option<mpsc::Sender<Bytes>>,
 }
 
 pub struct Jobs {
-    runs: FxHashMap<RunId, Run>,
+    runs: FxHashMap<Key, Run>,
     /// The runs that wait for a time, or for their processes to come or go.
-    unsettled: FxHashSet<RunId>,
+    unsettled: FxHashSet<Key>,
     journal: Journal,
     scripts: Scripts,
     orphans: Orphans,
@@ -92,19 +97,27 @@ impl Jobs {
                 Phase::Running(_) | Phase::Clearing(..) => Standing::Running,
                 Phase::Ended(end) => Standing::Ended(end.clone()),
             };
-            Kept { run: id, note: run.note.clone(), standing }
+            Kept { key: id, note: run.note.clone(), standing }
         })
     }
 
     pub fn on_message(&mut self, message: ToKeeper) {
         match message {
-            ToKeeper::Note { run, note } => self.note(run, note),
+            ToKeeper::Note { key: run, note } => self.note(run, note),
             ToKeeper::Start { program, runs } => self.start(&program, runs),
-            ToKeeper::Signal { run, signal, reach } => self.signal(run, &[signal], reach),
-            ToKeeper::Stop { run, notice, kill_wait_seconds } => {
+            ToKeeper::Signal { key: run, signal, reach } => self.signal(run, &[signal], reach),
+            ToKeeper::Stop { key: run, notice, kill_wait_seconds } => {
                 self.stop(run, notice, Duration::from_secs(kill_wait_seconds.into()));
             }
-            ToKeeper::Sample { token, run } => self.sample(token, run),
+            ToKeeper::Sample { token, key: run } => self.sample(token, run),
+            ToKeeper::StartHelper(helper) => self.start_helper(helper),
+            ToKeeper::Tell { key, bytes } => {
+                // A helper that takes no orders is still killed when its time comes.
+                let _ = self
+                    .running(key)
+                    .and_then(|running| running.orders.as_ref())
+                    .map(|orders| orders.try_send(bytes));
+            }
             ToKeeper::Forget(runs) => runs.into_iter().for_each(|run| self.forget(run)),
         }
     }
@@ -126,7 +139,7 @@ impl Jobs {
             else {
                 continue;
             };
-            let end = launch.fault().unwrap_or(RunEnd::Exited { exit, usage, at: SystemTime::now().into() });
+            let end = launch.end(exit, usage);
             let leader = launch.leader();
             let left = self.orphans.may_be_in(Session(pid)) && !Session(pid).clear();
             self.end(id, end, leader.filter(|_| left));
@@ -173,51 +186,87 @@ impl Jobs {
         leaders.filter(|leader| !session(leader).clear()).count() == 0
     }
 
-    fn note(&mut self, id: RunId, note: Bytes) {
+    fn note(&mut self, id: Key, note: Bytes) {
         self.journal.push(&Record::Note { run: id, note: note.clone() });
         self.runs.entry(id).or_insert(Run { note: Bytes::new(), phase: Phase::Noted }).note = note;
     }
 
-    fn start(&mut self, program: &Arc<Program>, mut starts: Vec<Start>) {
-        starts.iter().for_each(|start| self.note(start.run, start.note.clone()));
-        let script = account::admit(&program.owner).and_then(|()| {
-            let stored = self.journal.flush().and_then(|()| self.scripts.path(program));
-            stored.map_err(|error| {
-                RunEnd::NodeFault(format!("cannot write to the node's state folder: {error}"))
-            })
-        });
-        for start in starts.drain(..) {
-            let id = start.run;
-            let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.phase, Phase::Noted)) else {
-                continue;
-            };
-            let script = match script.clone() {
-                Ok(script) => script,
-                Err(fault) => {
-                    self.end(id, fault, None);
-                    continue;
-                }
-            };
-            let (watch, stopped) = Default::default();
-            let launch = Arc::new(Launch { program: program.clone(), start, script, watch, stopped });
-            run.phase = Phase::Running(Running { launch: launch.clone(), unsent: Vec::new(), kill_at: None });
-            let beginning = self.journal.announcement(id, program.owner.uid);
-            let (accounts, events) = (self.accounts.clone(), self.events.clone());
-            spawn_blocking(move || {
-                if let Err(end) = launch.begin(&accounts, beginning) {
-                    let _ = events.send(Event::NotBegun(id, end));
-                }
-            });
+    fn start(&mut self, program: &Arc<Program>, starts: Vec<Start>) {
+        starts.iter().for_each(|start| self.note(start.key, start.note.clone()));
+        let path = self.store(&program.owner, program.digest, &program.script);
+        for start in starts {
+            let (id, hostfile) = (start.key, start.hostfile.clone());
+            let script = path
+                .clone()
+                .map(|path| Kind::Script(Box::new(Script { program: program.clone(), start, path })));
+            self.launch(id, &program.owner, &hostfile, script, None);
         }
     }
 
-    fn signal(&mut self, id: RunId, signals: &[i32], reach: Reach) {
+    fn start_helper(&mut self, Helper { key, owner, program, hostfile, brief }: Helper) {
+        self.note(key, Bytes::new());
+        let (orders, mut unwritten) = mpsc::channel::<Bytes>(MAX_UNREAD_ORDERS);
+        let _ = orders.try_send(brief);
+        let connect = || {
+            let (answer, input) = std::os::unix::net::UnixStream::pair()?;
+            answer.set_nonblocking(true)?;
+            let mut socket = tokio::net::UnixStream::from_std(answer.try_clone()?)?;
+            tokio::spawn(async move {
+                while let Some(bytes) = unwritten.recv().await
+                    && socket.write_all(&bytes).await.is_ok()
+                {}
+            });
+            Ok(Kind::Helper { program, input: Some(input.into()).into(), answer })
+        };
+        let kind =
+            connect().map_err(|error: io::Error| RunEnd::NodeFault(format!("cannot make a socket: {error}")));
+        self.launch(key, &owner, &hostfile, kind, Some(orders));
+    }
+
+    /// A file for a run, once the journal knows of the run.
+    fn store(&mut self, owner: &User, digest: Digest, content: &[u8]) -> Result<Arc<Path>, RunEnd> {
+        account::admit(owner)?;
+        let stored = self.journal.flush().and_then(|()| self.scripts.path(owner.uid, digest, content));
+        stored.map_err(|error| RunEnd::NodeFault(format!("cannot write to the node's state folder: {error}")))
+    }
+
+    /// A run that has been launched before is left alone.
+    fn launch(
+        &mut self,
+        id: Key,
+        owner: &User,
+        hostfile: &[u8],
+        kind: Result<Kind, RunEnd>,
+        orders: Option<mpsc::Sender<Bytes>>,
+    ) {
+        let parts = kind.and_then(|kind| Ok((kind, self.store(owner, Digest::of(hostfile), hostfile)?)));
+        let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.phase, Phase::Noted)) else {
+            return;
+        };
+        let (kind, hostfile) = match parts {
+            Ok(parts) => parts,
+            Err(fault) => return self.end(id, fault, None),
+        };
+        let (watch, stopped) = Default::default();
+        let launch = Arc::new(Launch { owner: owner.clone(), kind, hostfile, watch, stopped });
+        run.phase =
+            Phase::Running(Running { launch: launch.clone(), unsent: Vec::new(), kill_at: None, orders });
+        let beginning = self.journal.announcement(id, owner.uid);
+        let (accounts, events) = (self.accounts.clone(), self.events.clone());
+        spawn_blocking(move || {
+            if let Err(end) = launch.begin(&accounts, beginning) {
+                let _ = events.send(Event::NotBegun(id, end));
+            }
+        });
+    }
+
+    fn signal(&mut self, id: Key, signals: &[i32], reach: Reach) {
         let Some(running) = self.running(id) else { return };
         running.unsent.extend(signals.iter().map(|&signal| (signal, reach)));
         self.settle_run(id);
     }
 
-    fn stop(&mut self, id: RunId, notice: Option<String>, kill_wait: Duration) {
+    fn stop(&mut self, id: Key, notice: Option<String>, kill_wait: Duration) {
         let Some(launch) = self.running(id).map(|running| running.launch.clone()) else { return };
         if launch.stopped.swap(true, Ordering::SeqCst) {
             return;
@@ -231,13 +280,15 @@ impl Jobs {
         });
     }
 
-    fn terminate(&mut self, id: RunId, kill_wait: Duration) {
+    fn terminate(&mut self, id: Key, kill_wait: Duration) {
         let Some(running) = self.running(id) else { return };
         running.kill_at = Some(Instant::now() + kill_wait);
-        self.signal(id, &[libc::SIGTERM, libc::SIGCONT], Reach::Everything);
+        let signals: &[i32] =
+            if running.orders.is_some() { &[libc::SIGCONT] } else { &[libc::SIGTERM, libc::SIGCONT] };
+        self.signal(id, signals, Reach::Everything);
     }
 
-    fn sample(&mut self, token: u64, id: RunId) {
+    fn sample(&mut self, token: u64, id: Key) {
         let Some(pid) = self.running(id).and_then(|running| running.launch.watch.pid()) else {
             return self.outbox.push(FromKeeper::Sampled { token, usage: None });
         };
@@ -245,14 +296,14 @@ impl Jobs {
         spawn_blocking(move || drop(events.send(Event::Sampled { token, usage: Session(pid).sample() })));
     }
 
-    fn forget(&mut self, id: RunId) {
+    fn forget(&mut self, id: Key) {
         if self.runs.get(&id).is_some_and(|run| matches!(run.phase, Phase::Noted | Phase::Ended(_))) {
             self.runs.remove(&id);
             self.journal.push(&Record::Forgotten(id));
         }
     }
 
-    fn settle_run(&mut self, id: RunId) {
+    fn settle_run(&mut self, id: Key) {
         let settled = match self.runs.get_mut(&id).map(|run| &mut run.phase) {
             Some(Phase::Running(running)) => running.deliver(),
             Some(Phase::Clearing(leader, end)) => {
@@ -267,7 +318,7 @@ impl Jobs {
     }
 
     /// `left` leads the session in which processes remain, if any do.
-    fn end(&mut self, id: RunId, end: RunEnd, left: Option<Leader>) {
+    fn end(&mut self, id: Key, end: RunEnd, left: Option<Leader>) {
         let Some(run) = self.runs.get_mut(&id) else { return };
         self.journal.push(&Record::Ended { run: id, end: end.clone(), cleared: left.is_none() });
         if let Some(leader) = left {
@@ -275,18 +326,18 @@ impl Jobs {
             self.unsettled.insert(id);
         } else {
             run.phase = Phase::Ended(end.clone());
-            self.outbox.push(FromKeeper::Ended { run: id, end });
+            self.outbox.push(FromKeeper::Ended { key: id, end });
         }
     }
 
-    fn running(&mut self, id: RunId) -> Option<&mut Running> {
+    fn running(&mut self, id: Key) -> Option<&mut Running> {
         match &mut self.runs.get_mut(&id)?.phase {
             Phase::Running(running) => Some(running),
             _ => None,
         }
     }
 
-    fn launches(&self) -> impl Iterator<Item = (RunId, &Launch)> {
+    fn launches(&self) -> impl Iterator<Item = (Key, &Launch)> {
         self.runs.iter().filter_map(|(&id, run)| match &run.phase {
             Phase::Running(running) => Some((id, &*running.launch)),
             _ => None,
@@ -325,7 +376,7 @@ fn session(leader: &Leader) -> Session {
     Session(Pid::from_raw(leader.pid))
 }
 
-fn records(runs: &FxHashMap<RunId, Run>) -> impl Iterator<Item = Record> {
+fn records(runs: &FxHashMap<Key, Run>) -> impl Iterator<Item = Record> {
     runs.iter().flat_map(|(&id, Run { note, phase })| {
         let began = phase.leader().map(|leader| Record::Began { run: id, leader });
         let ended = match phase {

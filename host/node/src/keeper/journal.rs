@@ -4,10 +4,10 @@
 //! does not know as lost, so losing the tail never starts a run twice.
 
 use super::processes;
-use super::protocol::FRAMING;
+use super::protocol::{FRAMING, Key};
 use super::spawn::Announcement;
 use bytes::Bytes;
-use muster_model::{RunEnd, RunId};
+use muster_model::RunEnd;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -25,20 +25,20 @@ pub enum Record {
     /// Process ids mean something only within this [`processes::era`].
     Era(String),
     Note {
-        run: RunId,
+        run: Key,
         note: Bytes,
     },
     Began {
-        run: RunId,
+        run: Key,
         leader: Leader,
     },
     /// `cleared` says that no process is left.
     Ended {
-        run: RunId,
+        run: Key,
         end: RunEnd,
         cleared: bool,
     },
-    Forgotten(RunId),
+    Forgotten(Key),
 }
 
 /// A script's own process.
@@ -60,12 +60,12 @@ pub struct Remembered {
 }
 
 /// Reads as far as the records are whole.
-pub fn read(folder: &Path) -> io::Result<BTreeMap<RunId, Remembered>> {
+pub fn read(folder: &Path) -> io::Result<BTreeMap<Key, Remembered>> {
     let bytes = match fs::read(folder.join(FILE)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         bytes => bytes?,
     };
-    let (mut rest, mut runs, mut same_era) = (&bytes[..], BTreeMap::<RunId, Remembered>::new(), false);
+    let (mut rest, mut runs, mut same_era) = (&bytes[..], BTreeMap::<Key, Remembered>::new(), false);
     while let Ok(Some((record, size))) = FRAMING.decode(rest) {
         rest = &rest[size..];
         match record {
@@ -134,14 +134,14 @@ impl Journal {
     }
 
     /// The child writes its own record, so that no script can run without one.
-    pub fn announcement(&self, run: RunId, uid: u32) -> Beginning {
+    pub fn announcement(&self, run: Key, uid: u32) -> Beginning {
         Beginning { file: self.file.clone(), run, uid, buffer: Vec::with_capacity(256) }
     }
 }
 
 pub struct Beginning {
     file: Arc<File>,
-    run: RunId,
+    run: Key,
     uid: u32,
     /// Has room for the record already.
     buffer: Vec<u8>,
@@ -159,10 +159,10 @@ impl Announcement for Beginning {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use muster_model::JobId;
+    use muster_model::{JobId, RunId};
 
-    fn run(job: u32) -> RunId {
-        RunId { job: JobId(job), attempt: 0 }
+    fn run(job: u32) -> Key {
+        RunId { job: JobId(job), attempt: 0 }.into()
     }
 
     #[test]
@@ -195,7 +195,10 @@ mod tests {
     fn the_childs_record_fits_its_buffer_whatever_the_numbers() {
         let folder = tempfile::tempdir().unwrap();
         let journal = Journal::create(folder.path(), [].into_iter()).unwrap();
-        let mut beginning = journal.announcement(RunId { job: JobId(u32::MAX), attempt: u32::MAX }, u32::MAX);
+        let mut beginning = journal.announcement(
+            Key { run: RunId { job: JobId(u32::MAX), attempt: u32::MAX }, step: Some(u32::MAX) },
+            u32::MAX,
+        );
         let capacity = beginning.buffer.capacity();
         beginning.announce(Pid::from_raw(i32::MAX), u64::MAX);
         assert!((1..=capacity).contains(&beginning.buffer.len()));

@@ -1,37 +1,90 @@
-//! One batch script, from its description to its process. These calls block, so they run on a pool.
+//! One batch script or helper, from its description to its process. These calls block, so they run on a pool.
 
-use super::account::Accounts;
+use super::account::{Account, Accounts};
 use super::environment;
 use super::journal::{Beginning, Leader};
 use super::protocol::{Program, Start};
 use super::spawn::{self, Output, Plan, Step, Watch};
-use muster_model::RunEnd;
+use muster_model::{Exit, RunEnd, Usage, User};
+use muster_step::{HELPER_COMMAND, HOSTFILE_VARIABLE};
 use nix::errno::Errno;
 use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 pub struct Launch {
-    pub program: Arc<Program>,
-    pub start: Start,
-    pub script: Arc<Path>,
+    pub owner: User,
+    pub kind: Kind,
+    pub hostfile: Arc<Path>,
     pub watch: Watch,
     /// Set when the run is told to stop. A script that has not begun then never does.
     pub stopped: AtomicBool,
 }
 
+pub enum Kind {
+    Script(Box<Script>),
+    /// `input` is taken when the process is made, so that only the helper holds it.
+    Helper {
+        program: PathBuf,
+        input: Mutex<Option<OwnedFd>>,
+        answer: UnixStream,
+    },
+}
+
+pub struct Script {
+    pub program: Arc<Program>,
+    pub start: Start,
+    pub path: Arc<Path>,
+}
+
 impl Launch {
     /// An error means that no process was made. Otherwise the end is known when the process is collected.
-    pub fn begin(&self, accounts: &Accounts, mut beginning: Beginning) -> Result<(), RunEnd> {
-        let (program, start) = (&*self.program, &self.start);
-        let account = accounts.get(&program.owner)?;
-        let login = program.login_environment.then(|| environment::at_login(&account, &self.stopped));
+    pub fn begin(&self, accounts: &Accounts, beginning: Beginning) -> Result<(), RunEnd> {
+        let account = accounts.get(&self.owner)?;
+        let mut hostfile = Vec::new();
+        environment::push(&mut hostfile, HOSTFILE_VARIABLE, Some(self.hostfile.as_os_str().as_bytes()));
+        let (program, input) = match &self.kind {
+            Kind::Script(script) => return self.begin_script(script, &account, &hostfile, beginning),
+            Kind::Helper { program, input, .. } => {
+                (program, input.lock().ok().and_then(|mut input| input.take()))
+            }
+        };
+        let input = input.ok_or(RunEnd::Released)?;
+        let failed = |error| RunEnd::NodeFault(format!("cannot open {}: {error}", program.display()));
+        let file = File::open(program).map_err(failed)?;
+        let plan = Plan {
+            identity: account.identity.as_ref(),
+            umask: 0o077,
+            work_dir: c"/",
+            stdin: c"",
+            output: Output::Helper { input: input.as_fd(), program: file.as_fd() },
+            program: c"",
+            arguments: &[c"muster", &c_string(HELPER_COMMAND)?],
+            environment: &environment::merge(&[&hostfile]),
+        };
+        self.spawn(&plan, beginning)
+    }
+
+    fn begin_script(
+        &self,
+        script: &Script,
+        account: &Account,
+        hostfile: &[u8],
+        beginning: Beginning,
+    ) -> Result<(), RunEnd> {
+        let Script { program, start, path } = script;
+        let login = program.login_environment.then(|| environment::at_login(account, &self.stopped));
         let failed = |error| RunEnd::JobFault(format!("cannot get the login environment: {error}"));
         let login = login.transpose().map_err(failed)?.unwrap_or_default();
 
-        let script = c_string(&*self.script)?;
+        let script = c_string(&**path)?;
         let arguments = program.arguments.iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
         let (stdout, stderr) = (c_string(&start.stdout)?, c_string(&start.stderr)?);
         let plan = Plan {
@@ -46,19 +99,40 @@ impl Launch {
                 .chain(&arguments)
                 .map(CString::as_c_str)
                 .collect::<Vec<&CStr>>(),
-            environment: &environment::merge(&[&login, &program.environment, &start.variables]),
+            environment: &environment::merge(&[&login, &program.environment, &start.variables, hostfile]),
         };
+        self.spawn(&plan, beginning)
+    }
+
+    fn spawn(&self, plan: &Plan, mut beginning: Beginning) -> Result<(), RunEnd> {
         if self.stopped.load(Ordering::SeqCst) {
             return Err(RunEnd::Released);
         }
-        let started = spawn::start(&plan, &self.watch, Some(&mut beginning));
+        let started = spawn::start(plan, &self.watch, Some(&mut beginning));
         started.map_err(|errno| RunEnd::NodeFault(format!("cannot start a process: {}", errno.desc())))
     }
 
+    /// What the end of the process means for its run.
+    pub fn end(&self, own_exit: Exit, usage: Usage) -> RunEnd {
+        let exit = match &self.kind {
+            Kind::Script(_) => Some(own_exit),
+            Kind::Helper { answer, .. } => {
+                let mut bytes = [0; 64];
+                (&*answer).read(&mut bytes).ok().and_then(|count| muster_step::unpack(&bytes[..count]).ok())
+            }
+        };
+        let at = SystemTime::now().into();
+        self.fault().unwrap_or(exit.map_or(RunEnd::Lost, |exit| RunEnd::Exited { exit, usage, at }))
+    }
+
     /// Why the process never became the script, if it did not.
-    pub fn fault(&self) -> Option<RunEnd> {
+    fn fault(&self) -> Option<RunEnd> {
         let (step, errno) = self.watch.failure()?;
-        let (program, start, cause) = (&self.program, &self.start, errno.desc());
+        let cause = errno.desc();
+        let Kind::Script(script) = &self.kind else {
+            return Some(RunEnd::NodeFault(format!("cannot start a helper, at {step:?}: {cause}")));
+        };
+        let Script { program, start, path } = &**script;
         Some(match step {
             Step::Session => RunEnd::NodeFault(format!("cannot start a session: {cause}")),
             Step::User => RunEnd::NodeFault(format!("cannot become uid {}: {cause}", program.owner.uid)),
@@ -79,7 +153,7 @@ impl Launch {
                 let first_line = first_line[..first_line.len().min(200)].escape_ascii();
                 let hint = match errno {
                     Errno::EACCES => {
-                        format!(". The job's owner has to be able to execute {}", self.script.display())
+                        format!(". The job's owner has to be able to execute {}", path.display())
                     }
                     _ => String::new(),
                 };
@@ -92,7 +166,8 @@ impl Launch {
 
     /// Adds a line to the job's stderr, as its owner. A job whose file is gone does without.
     pub fn tell(&self, accounts: &Accounts, notice: &str) {
-        if let (Ok(account), Ok(path)) = (accounts.get(&self.program.owner), c_string(&self.start.stderr)) {
+        let Kind::Script(script) = &self.kind else { return };
+        if let (Ok(account), Ok(path)) = (accounts.get(&self.owner), c_string(&script.start.stderr)) {
             let line = format!("{}\n", notice.trim_end_matches('\n'));
             let _ = spawn::append(account.identity.as_ref(), &path, line.as_bytes());
         }
@@ -101,7 +176,7 @@ impl Launch {
     /// The script's process, if it has been made.
     pub fn leader(&self) -> Option<Leader> {
         let pid = self.watch.pid()?.as_raw();
-        Some(Leader { pid, uid: self.program.owner.uid, began: spawn::ticks_since_boot() })
+        Some(Leader { pid, uid: self.owner.uid, began: spawn::ticks_since_boot() })
     }
 }
 

@@ -4,7 +4,7 @@
 //! version, a message may gain fields that have defaults, and nothing else may change.
 
 use bytes::Bytes;
-use muster_model::{Digest, RunEnd, RunId, Usage, User};
+use muster_model::{Digest, RunEnd, RunId, StepId, Usage, User};
 use muster_wire::Framing;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -14,11 +14,36 @@ pub const FRAMING: Framing = Framing { version: 1 };
 /// In the node's state folder. Only the keeper's own user can connect.
 pub const SOCKET: &str = "keeper.sock";
 
+/// A run, or one of its steps. To the keeper each is one process and its session, and both are called runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key {
+    pub run: RunId,
+    pub step: Option<u32>,
+}
+
+impl From<RunId> for Key {
+    fn from(run: RunId) -> Self {
+        Self { run, step: None }
+    }
+}
+
+impl From<StepId> for Key {
+    fn from(StepId { run, number }: StepId) -> Self {
+        Self { run, step: Some(number) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToKeeper {
+    StartHelper(Helper),
+    /// Writes to a helper's standard input.
+    Tell {
+        key: Key,
+        bytes: Bytes,
+    },
     /// Holds these bytes for the next daemon, in place of the run's last note.
     Note {
-        run: RunId,
+        key: Key,
         note: Bytes,
     },
     /// A run that has been started before is left alone.
@@ -27,21 +52,22 @@ pub enum ToKeeper {
         runs: Vec<Start>,
     },
     Signal {
-        run: RunId,
+        key: Key,
         signal: i32,
         reach: Reach,
     },
     /// Appends the notice to the run's stderr, then sends TERM, and KILL after the wait.
+    /// A helper has been told in its own way, and gets only the KILL.
     Stop {
-        run: RunId,
+        key: Key,
         notice: Option<String>,
         kill_wait_seconds: u32,
     },
     Sample {
         token: u64,
-        run: RunId,
+        key: Key,
     },
-    Forget(Vec<RunId>),
+    Forget(Vec<Key>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +93,7 @@ pub struct Program {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
-    pub run: RunId,
+    pub key: Key,
     pub note: Bytes,
     /// Entries that go on top of the program's. A bare name unsets.
     pub variables: Bytes,
@@ -75,6 +101,19 @@ pub struct Start {
     pub stdout: PathBuf,
     pub stderr: PathBuf,
     pub append: bool,
+    pub hostfile: Bytes,
+}
+
+/// The process that runs a step's tasks, as their owner.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Helper {
+    pub key: Key,
+    pub owner: User,
+    /// The owner need not be able to reach it.
+    pub program: PathBuf,
+    pub hostfile: Bytes,
+    /// The first of its standard input.
+    pub brief: Bytes,
 }
 
 /// A keeper opens with a `Kept` for each run, and then `Ready`.
@@ -86,7 +125,7 @@ pub enum FromKeeper {
     },
     /// No process of the run is left.
     Ended {
-        run: RunId,
+        key: Key,
         end: RunEnd,
     },
     Sampled {
@@ -97,7 +136,7 @@ pub enum FromKeeper {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kept {
-    pub run: RunId,
+    pub key: Key,
     pub note: Bytes,
     pub standing: Standing,
 }

@@ -1,6 +1,5 @@
-//! Batch scripts on disk: one file for each owner and content, however many tasks run it.
+//! Batch scripts and hostfiles on disk: one file for each owner and content, however many tasks run it.
 
-use super::protocol::Program;
 use muster_model::Digest;
 use rustc_hash::FxHashMap;
 use std::fs::{self, File, Permissions};
@@ -26,16 +25,15 @@ impl Scripts {
         Ok(Self { folder, files: FxHashMap::default() })
     }
 
-    pub fn path(&mut self, program: &Program) -> io::Result<Arc<Path>> {
-        let (uid, digest) = (program.owner.uid, program.digest);
+    pub fn path(&mut self, uid: u32, digest: Digest, content: &[u8]) -> io::Result<Arc<Path>> {
         let name = || self.folder.join(format!("{uid}-{digest}")).into();
         let path = self.files.entry((uid, digest)).or_insert_with(name);
         // Some scripts remove or add to themselves, which must not reach the next job.
-        if !fs::metadata(&path).is_ok_and(|file| file.len() == program.script.len() as u64) {
+        if !fs::metadata(&path).is_ok_and(|file| file.len() == content.len() as u64) {
             let fresh = self.folder.join("new");
             let _ = fs::remove_file(&fresh);
             let mut file = File::options().write(true).create_new(true).mode(0o500).open(&fresh)?;
-            file.write_all(&program.script)?;
+            file.write_all(content)?;
             fchown(&file, Some(uid), None)?;
             fs::rename(fresh, &path)?;
         }

@@ -15,11 +15,13 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, mkdir, setsid, write};
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicI32, AtomicU8, Ordering::SeqCst};
 use std::time::Duration;
 
 const STACK_BYTES: usize = 128 << 10;
+/// Where a child keeps a program that it was given as an open file.
+const PROGRAM_FD: c_int = 3;
 const BUSY_TRIES: u32 = 2000;
 
 /// What a child was doing when it gave up.
@@ -61,6 +63,8 @@ pub enum Output<'a> {
     Files { stdout: &'a CStr, stderr: &'a CStr, append: bool },
     /// Takes stdout. Stderr is thrown away.
     Pipe(BorrowedFd<'a>),
+    /// Both are thrown away. The process reads `input` and not a path, and runs the open file `program`.
+    Helper { input: BorrowedFd<'a>, program: BorrowedFd<'a> },
 }
 
 pub struct Plan<'a> {
@@ -96,13 +100,36 @@ pub fn start(
         if let Some(announcement) = &mut announcement {
             announcement.announce(session, ticks_since_boot());
         }
-        if let Output::Pipe(pipe) = plan.output {
-            dup2_stdout(pipe).map_err(at(Step::Stdout))?;
+        let mut program_file = None;
+        match plan.output {
+            Output::Files { .. } => {}
+            Output::Pipe(pipe) => dup2_stdout(pipe).map_err(at(Step::Stdout))?,
+            Output::Helper { input, program } => {
+                dup2_stdin(input).map_err(at(Step::Stdin))?;
+                // SAFETY: the child has its own copy of the file table, and gives up whatever had that number.
+                let kept = unsafe { libc::dup3(program.as_raw_fd(), PROGRAM_FD, libc::O_CLOEXEC) };
+                program_file = Some(Errno::result(kept).map_err(at(Step::Exec))?);
+            }
         }
-        leave_keeper(plan.identity)?;
+        leave_keeper(plan.identity, program_file)?;
         umask(Mode::from_bits_truncate(plan.umask & 0o777));
         chdir(plan.work_dir).map_err(at(Step::WorkDir))?;
         redirect(&plan.output)?;
+        if let Some(file) = program_file {
+            let (arguments, environment) = (arguments.as_ptr(), environment.as_ptr());
+            // SAFETY: as for `execute`.
+            unsafe {
+                libc::syscall(
+                    libc::SYS_execveat,
+                    file,
+                    c"".as_ptr(),
+                    arguments,
+                    environment,
+                    libc::AT_EMPTY_PATH,
+                )
+            };
+            return Err((Step::Exec, Errno::last()));
+        }
         let stdin = open_for_job(plan.stdin, OFlag::O_RDONLY).and_then(dup2_stdin);
         stdin.map_err(complain(Step::Stdin, "cannot open the job's input: "))?;
         let errno = execute(plan.program, &arguments, &environment);
@@ -113,7 +140,7 @@ pub fn start(
 /// Appends to a file that is there already, as the user. Returns once that is done or has failed.
 pub fn append(identity: Option<&Identity>, path: &CStr, text: &[u8]) -> Result<(), Errno> {
     in_child(&Watch::default(), &mut || {
-        leave_keeper(identity)?;
+        leave_keeper(identity, None)?;
         let file = open_for_job(path, OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_NONBLOCK);
         file.and_then(|file| write(file, text)).map(drop).map_err(at(Step::Stderr))
     })
@@ -145,10 +172,12 @@ fn in_child(watch: &Watch, body: Body) -> Result<(), Errno> {
 }
 
 /// Gives up the keeper's files, signal mask and user, before any path of the user's is touched.
-fn leave_keeper(identity: Option<&Identity>) -> Result<(), Failure> {
+fn leave_keeper(identity: Option<&Identity>, last_kept: Option<c_int>) -> Result<(), Failure> {
     // They would close at exec anyway, but a child stuck on a mount must not hold the keeper's socket.
     // SAFETY: the child has its own copy of the file table, and uses none of these again.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    unsafe {
+        libc::syscall(libc::SYS_close_range, last_kept.unwrap_or(libc::STDERR_FILENO) + 1, u32::MAX, 0)
+    };
     SigSet::empty().thread_set_mask().map_err(at(Step::Session))?;
     let Some(Identity { uid, gid, groups }) = identity else { return Ok(()) };
     // SAFETY: `groups` holds as many ids as is claimed, and the other calls take no pointer.

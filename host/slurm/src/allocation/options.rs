@@ -2,7 +2,7 @@
 
 use crate::cli::{Opt, no_effect, refused, works};
 
-const NO_STEPS: &str = "only its variable is set, for job steps, which Muster does not run yet";
+const NO_BINDING: &str = "tasks are not bound to cores or to memory";
 const NO_POWER: &str = "Muster does not set clock speeds or power caps";
 const NO_SPECIAL_CORES: &str = "no cores are set aside for the system";
 
@@ -34,7 +34,10 @@ pub const OPTIONS: &[Opt] = &[
         "-d --dependency =LIST",
         "Wait for `after`, `afterany`, `afterok`, `afternotok`, `aftercorr` or `singleton`, joined by `,` or `?`.",
     ),
-    no_effect("-m --distribution =SPEC $SBATCH_DISTRIBUTION", NO_STEPS),
+    works(
+        "-m --distribution =SPEC $SBATCH_DISTRIBUTION",
+        "How a step deals its tasks to nodes: `block`, `cyclic`, `plane=N` or `arbitrary`. What follows a colon is about cores, and is not used.",
+    ),
     works("-x --exclude =NODES", "Keep off these nodes: a host list, or a file of them."),
     works(
         "--exclusive [=user|mcs|topo] $SBATCH_EXCLUSIVE",
@@ -43,7 +46,10 @@ pub const OPTIONS: &[Opt] = &[
     no_effect("--extra =TEXT", "it is not stored; use --comment"),
     works("-B --extra-node-info =S[:C[:T]]", "Sockets, cores and threads in one option. `*` is any."),
     refused("--gid =GROUP", "a job runs with the groups of whoever submits it"),
-    no_effect("--gpu-bind =SPEC $SBATCH_GPU_BIND", NO_STEPS),
+    works(
+        "--gpu-bind =SPEC $SBATCH_GPU_BIND",
+        "Which GPUs each task of a step sees: `none`, `per_task:N`, `single:N`, `map_gpu:LIST` or `mask_gpu:LIST`.",
+    ),
     no_effect("--gpu-freq =SPEC $SBATCH_GPU_FREQ", NO_POWER),
     works("-G --gpus =[MODEL:]COUNT $SBATCH_GPUS", "GPUs for the whole job."),
     works("--gpus-per-node =[MODEL:]COUNT $SBATCH_GPUS_PER_NODE", "GPUs on each node."),
@@ -75,7 +81,7 @@ pub const OPTIONS: &[Opt] = &[
         "--mem =SIZE $SBATCH_MEM_PER_NODE",
         "Memory on each node, in MiB or with `K`, `M`, `G` or `T`. 0 is all of it.",
     ),
-    no_effect("--mem-bind =SPEC $SBATCH_MEM_BIND", NO_STEPS),
+    no_effect("--mem-bind =SPEC $SBATCH_MEM_BIND", NO_BINDING),
     works("--mem-per-cpu =SIZE $SBATCH_MEM_PER_CPU", "Memory for each CPU."),
     works("--mem-per-gpu =SIZE $SBATCH_MEM_PER_GPU", "Memory for each GPU."),
     works("--mincpus =COUNT", "At least this many CPUs on each node."),
@@ -92,8 +98,8 @@ pub const OPTIONS: &[Opt] = &[
         "Gives the tasks from the GPUs, or the GPUs from the tasks.",
     ),
     works("--ntasks-per-node --tasks-per-node =COUNT", "Tasks on each node."),
-    no_effect("--ntasks-per-socket =COUNT", NO_STEPS),
-    no_effect("--oom-kill-step [=0|1]", "Muster does not run job steps yet"),
+    no_effect("--ntasks-per-socket =COUNT", NO_BINDING),
+    no_effect("--oom-kill-step [=0|1]", "memory is not limited"),
     works("-O --overcommit $SBATCH_OVERCOMMIT", "Ask each node for the CPUs of only one task."),
     no_effect("-s --oversubscribe", "two jobs never share a CPU"),
     works("-p --partition =NAMES $SBATCH_PARTITION", "Run in whichever of these can start the job first."),
@@ -113,7 +119,7 @@ pub const OPTIONS: &[Opt] = &[
     works("--sockets-per-node =COUNT", "Use only nodes with at least this many sockets."),
     no_effect("--spread-job $SBATCH_SPREAD_JOB", "the topology plugin chooses the nodes; see --nodes"),
     no_effect("--spread-segments", "there is no block topology"),
-    no_effect("--stepmgr", "Muster does not run job steps yet"),
+    no_effect("--stepmgr", "the controller lays every step out"),
     works(
         "--switches =COUNT[@TIME] $SBATCH_REQ_SWITCH",
         "Wait up to this long for nodes under at most this many leaf switches.",
@@ -126,7 +132,7 @@ pub const OPTIONS: &[Opt] = &[
     ),
     no_effect("--time-min =TIME", "a job always gets its whole time limit"),
     works("--tmp =SIZE", "Use only nodes with this much temporary disk."),
-    no_effect("--tres-bind =SPEC $SBATCH_TRES_BIND", NO_STEPS),
+    works("--tres-bind =SPEC $SBATCH_TRES_BIND", "`gres/gpu:` and then as `--gpu-bind`."),
     works("--tres-per-task =LIST $SBATCH_TRES_PER_TASK", "For each task: `cpu=4,gres/gpu:a100=1`."),
     refused("--uid =USER", "a job runs as whoever submits it"),
     works("--use-min-nodes $SBATCH_USE_MIN_NODES", "Of a range of node counts, take the least."),

@@ -18,7 +18,7 @@ pub struct Daemon {
 impl Daemon {
     /// Connects at the first call, which it makes at once if `--clusters` must be checked.
     pub fn new(given: &Given, lead: &'static str) -> Result<Self, Failure> {
-        let mut daemon = Self { client: Client::from_env().map_err(Failure::error)?, lead };
+        let mut daemon = Self::unchecked(lead)?;
         let mut named = given.list("clusters");
         named.retain(|name| name != "all" && name != "-1");
         if !named.is_empty() {
@@ -29,6 +29,15 @@ impl Daemon {
             }
         }
         Ok(daemon)
+    }
+
+    pub fn unchecked(lead: &'static str) -> Result<Self, Failure> {
+        Ok(Self { client: Client::from_env().map_err(Failure::error)?, lead })
+    }
+
+    pub fn next(&mut self) -> Result<Reply, Failure> {
+        let reply = self.client.next();
+        self.settle(reply)
     }
 
     fn settle(&self, reply: Result<Reply, ClientError>) -> Result<Reply, Failure> {
@@ -101,8 +110,7 @@ impl Daemon {
                 row.ok_or_else(|| self.unexpected())?.steps.push(step);
             }
             drop(specs);
-            let next = self.client.next();
-            reply = self.settle(next)?;
+            reply = self.next()?;
         }
         held.into_iter().for_each(take);
         Ok(())

@@ -63,7 +63,7 @@ impl Given {
     pub fn from_environment(command: &'static Command) -> Self {
         let mut given = Self::new(command);
         for opt in command.all_options() {
-            for name in opt.variables() {
+            for name in opt.variables().map(|name| command.variable(name)) {
                 let Some(value) = std::env::var_os(name) else { continue };
                 let value = value.to_string_lossy();
                 let is = |words: &[&str]| words.iter().any(|word| value.eq_ignore_ascii_case(word));

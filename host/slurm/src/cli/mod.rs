@@ -57,6 +57,15 @@ impl Command {
         ExitCode::from(args.and_then(self.main).map_or_else(Failure::report, |()| 0))
     }
 
+    /// Shared tables spell their variables as `sbatch` does, and each command has a prefix of its own.
+    pub fn variable(&self, name: &'static str) -> &'static str {
+        match (self.name, name.strip_prefix("SBATCH_")) {
+            ("srun", Some(rest)) => ["SLURM_", rest].concat().leak(),
+            ("salloc", Some(rest)) => ["SALLOC_", rest].concat().leak(),
+            _ => name,
+        }
+    }
+
     pub fn all_options(&self) -> impl Iterator<Item = &'static Opt> + Clone + use<> {
         self.options.iter().copied().flatten()
     }

@@ -32,7 +32,11 @@ pub fn export(
         all.retain(|(name, _)| !for_steps.clone().any(|known| known.as_bytes() == name));
     }
     all.retain(|(name, _)| !is_inherited(name));
+    select(given, all)
+}
 
+/// What `--export` and its kin keep of these, and add to them.
+pub fn select(given: &Given, mut all: Vec<Variable>) -> Result<Exported, Failure> {
     let mut added = given.read("export-file", read_file)?.unwrap_or_default();
     let list = split(given.get("export").unwrap_or(if given.has("export-file") { "NIL" } else { "ALL" }));
     let says = |word: &str| list.iter().any(|item| item.eq_ignore_ascii_case(word));

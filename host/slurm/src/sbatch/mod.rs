@@ -9,6 +9,8 @@ mod script;
 mod tests;
 
 pub use directives::split as split_words;
+pub use environment::select as select_exports;
+pub use parts::{CARRIED, MAX_PARTS};
 
 use crate::allocation;
 use crate::cli::{self, Command, Daemon, Failure, Given, Opt, Outcome, no_effect, refused, say, works};
@@ -113,19 +115,20 @@ fn request(given: &Given, script: &Script, lead: &str) -> Result<JobRequest, Fai
     request.command =
         script.path.as_ref().map(|path| here.join(path).components().as_path().display().to_string());
     request.arguments = (!script.arguments.is_empty()).then(|| script.arguments.clone());
+    request.umask = Some(own_umask());
+    Ok(request)
+}
+
+pub fn own_umask() -> u32 {
     // The only way to read the mask is to set it.
     let mask = umask(Mode::S_IRWXO);
     umask(mask);
     let chosen = std::env::var("SLURM_UMASK").ok().and_then(|text| u32::from_str_radix(&text, 8).ok());
-    request.umask = Some(chosen.unwrap_or(mask.bits()) & 0o777);
-    Ok(request)
+    chosen.unwrap_or(mask.bits()) & 0o777
 }
 
-fn announce(
-    Submitted { job, warnings, forecast }: &Submitted,
-    given: &Given,
-    daemon: &mut Daemon,
-) -> Outcome {
+/// Says what the admission plugins, or a forecast, have to say.
+pub fn tell(Submitted { job, warnings, forecast }: &Submitted) {
     warnings.iter().flat_map(|warning| warning.lines()).for_each(cli::warn);
     if let Some(forecast) = forecast {
         say(format_args!(
@@ -136,6 +139,11 @@ fn announce(
             forecast.partition,
         ));
     }
+}
+
+fn announce(submitted: &Submitted, given: &Given, daemon: &mut Daemon) -> Outcome {
+    tell(submitted);
+    let job = submitted.job;
     if given.has("test-only") || given.has("quiet") {
         return Ok(());
     }

@@ -4,10 +4,10 @@ use super::script::Script;
 use super::{COMMAND, directives};
 use crate::cli::{Failure, Given, Source};
 
-const MAX_PARTS: usize = 128;
+pub const MAX_PARTS: usize = 128;
 
 /// What a part of a heterogeneous job takes from the one before, unless it says otherwise.
-const CARRIED: &str = "account begin chdir comment deadline dependency error exclude hold input job-name \
+pub const CARRIED: &str = "account begin chdir comment deadline dependency error exclude hold input job-name \
     kill-on-invalid-dep nice no-requeue open-mode output qos requeue signal time wckey";
 
 pub struct CommandLine {

@@ -18,6 +18,10 @@ impl Site {
     }
 }
 
+async fn dial(address: SocketAddr, own: &Credentials) -> Result<quinn::Connection, muster_wire::WireError> {
+    quic::dial(&address.to_string(), Scope::Controller, own).await
+}
+
 fn loopback() -> SocketAddr {
     ([127, 0, 0, 1], 0).into()
 }
@@ -27,7 +31,7 @@ async fn hosts_know_each_other(address: SocketAddr) {
     let server = quic::listen(address, &site.host("head", Scope::Controller)).unwrap();
     let node = site.host("gpu_01", Scope::Compute);
     let accept = async { server.accept().await.unwrap().await.unwrap() };
-    let (near, far) = tokio::join!(quic::connect(server.local_addr().unwrap(), &node), accept);
+    let (near, far) = tokio::join!(dial(server.local_addr().unwrap(), &node), accept);
     let near = near.unwrap();
     assert_eq!(quic::peer(&near).unwrap(), Peer { name: "head".into(), scope: Scope::Controller });
     assert_eq!(quic::peer(&far).unwrap(), Peer { name: "gpu_01".into(), scope: Scope::Compute });
@@ -56,7 +60,7 @@ async fn a_node_cannot_pose_as_the_controller() {
     let server = quic::listen(loopback(), &site.host("controller", Scope::Admin)).unwrap();
     let node = site.host("n1", Scope::Compute);
     let accept = async { server.accept().await.unwrap().await };
-    let (near, far) = tokio::join!(quic::connect(server.local_addr().unwrap(), &node), accept);
+    let (near, far) = tokio::join!(dial(server.local_addr().unwrap(), &node), accept);
     assert!(near.is_err() && far.is_err());
 }
 
@@ -68,7 +72,7 @@ async fn a_certificate_from_another_authority_is_refused() {
     std::fs::copy(site.0.path().join("ca.pem"), other.0.path().join("n1/ca.pem")).unwrap();
     let stranger = Credentials::load(&other.0.path().join("n1")).unwrap();
     let accept = async { server.accept().await.unwrap().await };
-    assert!(tokio::join!(quic::connect(server.local_addr().unwrap(), &stranger), accept).1.is_err());
+    assert!(tokio::join!(dial(server.local_addr().unwrap(), &stranger), accept).1.is_err());
 }
 
 #[test]
@@ -88,7 +92,7 @@ fn a_restarted_controller_resets_its_old_connections() {
     let server = first_life.block_on(async { quic::listen(loopback(), &head).unwrap() });
     let address = server.local_addr().unwrap();
     let accepted = first_life.spawn(async move { server.accept().await.unwrap().await.unwrap() });
-    let near = nodes.block_on(quic::connect(address, &node)).unwrap();
+    let near = nodes.block_on(dial(address, &node)).unwrap();
     let far = first_life.block_on(accepted).unwrap();
     nodes.block_on(async {
         FrameWriter::new(near.open_bi().await.unwrap().0).send("settled").await.unwrap();

@@ -5,6 +5,7 @@
 
 mod outbox;
 mod run;
+mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -12,40 +13,51 @@ pub use run::Provision;
 
 use super::batch::{self, Site};
 use super::hooks::Outcome;
-use crate::keeper::protocol::{FRAMING, Kept, Reach, Standing, ToKeeper};
+use crate::keeper::protocol::{FRAMING, Kept, Key, Reach, Standing, ToKeeper};
 use bytes::Bytes;
-use muster_model::{JobSpec, Launch, NodeShare, RunEnd, RunId, RunOrder, RunReport, SignalTarget, Timestamp};
+use muster_model::{
+    JobSpec, Launch, NodeShare, RunEnd, RunId, RunOrder, RunReport, SignalTarget, StepEnd, StepId, Timestamp,
+};
 use muster_runtime::Hook;
+use muster_step::Order;
 use muster_wire::NodeSetup;
 use outbox::Outbox;
 use run::{Run, Stage};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use steps::Step;
 
 pub struct Runs {
     site: Site,
     runs: BTreeMap<RunId, Run>,
+    steps: BTreeMap<StepId, Step>,
     outbox: Outbox,
 }
 
 impl Runs {
     pub fn recover(site: Site, kept: Vec<Kept>) -> Self {
-        let mut this = Self { site, runs: BTreeMap::new(), outbox: Outbox::default() };
-        for Kept { run: id, note, standing } in kept {
+        let mut this =
+            Self { site, runs: BTreeMap::new(), steps: BTreeMap::new(), outbox: Outbox::default() };
+        for Kept { key: Key { run: id, step }, note, standing } in kept {
+            if let Some(number) = step {
+                this.steps.insert(StepId { run: id, number }, Step::recover(standing));
+                continue;
+            }
             let mut run = match FRAMING.decode::<Run>(&note) {
                 Ok(Some((run, _))) => run,
                 _ => Run::bare(id, if standing == Standing::Noted { Stage::Ready } else { Stage::Started }),
             };
             match (&run.stage, standing) {
-                (Stage::Ended(..), _) => {}
+                (Stage::Closing(_) | Stage::Ended(..), _) => {}
                 (Stage::Epilog(_), _) => this.outbox.call(&this.site, &run, Hook::Epilog),
-                (_, Standing::Ended(end)) => this.outbox.finish(&this.site, &mut run, end),
+                (_, Standing::Ended(end)) => this.outbox.finish(&mut run, end),
                 (_, Standing::Running) => run.stage = Stage::Started,
                 (Stage::Prolog { .. }, Standing::Noted) => this.outbox.call(&this.site, &run, Hook::Prolog),
                 (_, Standing::Noted) => {}
             }
             this.runs.insert(id, run);
         }
+        this.runs.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| this.settle(id));
         this
     }
 
@@ -76,6 +88,11 @@ impl Runs {
         listed
     }
 
+    /// Every step, with its end if it has had one.
+    pub fn steps(&self) -> Vec<(StepId, Option<StepEnd>)> {
+        self.steps.iter().map(|(&id, step)| (id, step.end())).collect()
+    }
+
     pub fn on_launch(
         &mut self,
         spec: &Arc<JobSpec>,
@@ -94,10 +111,15 @@ impl Runs {
             let provision =
                 provide(shares.find(|share| share.node == self.site.node).unwrap_or(&NodeShare::default()));
             let program = launch.batch.then(|| program.clone());
-            let mut run =
-                Run { launch, spec: spec.clone(), provision: Provision::default(), stage: Stage::Ready };
+            let mut run = Run {
+                launch,
+                spec: spec.clone(),
+                provision: Provision::default(),
+                stage: Stage::Ready,
+                is_known: false,
+            };
             match provision.map(|provision| run.provision = provision) {
-                Err(fault) => self.outbox.finish(&self.site, &mut run, fault),
+                Err(fault) => self.outbox.finish(&mut run, fault),
                 Ok(()) if run.provision.hooks.iter().any(|hooks| hooks.prolog) => {
                     self.outbox.enter(&mut run, Stage::Prolog { program, stopped: false, suspended: false });
                     self.outbox.call(&self.site, &run, Hook::Prolog);
@@ -105,10 +127,27 @@ impl Runs {
                 Ok(()) => self.outbox.begin(&self.site, &mut run, program, Vec::new()),
             }
             self.runs.insert(id, run);
+            self.settle(id);
         }
     }
 
     pub fn on_order(&mut self, id: RunId, order: RunOrder, now: Timestamp) {
+        for step in self.running_steps(id) {
+            match order {
+                RunOrder::Stop(cause) => self.stop_step(step, cause),
+                RunOrder::Signal { signal, target: SignalTarget::Steps | SignalTarget::All } => {
+                    self.tell_step(step, &Order::Signal(signal));
+                }
+                RunOrder::Suspend => self.outbox.signal(step.into(), libc::SIGSTOP, Reach::Everything),
+                RunOrder::Resume => self.outbox.signal(step.into(), libc::SIGCONT, Reach::Everything),
+                RunOrder::Signal { .. } | RunOrder::Forget => {}
+            }
+        }
+        self.order_run(id, order, now);
+        self.settle(id);
+    }
+
+    fn order_run(&mut self, id: RunId, order: RunOrder, now: Timestamp) {
         let (site, outbox) = (&self.site, &mut self.outbox);
         let Some(run) = self.runs.get_mut(&id) else {
             if let RunOrder::Stop(_) = order {
@@ -120,11 +159,11 @@ impl Runs {
             (Stage::Started, RunOrder::Stop(cause)) => outbox.stop(site, run, cause, now),
             (Stage::Started, RunOrder::Signal { signal, target }) => match target {
                 SignalTarget::Steps => {}
-                SignalTarget::Batch => outbox.signal(id, signal, Reach::Script),
-                SignalTarget::All => outbox.signal(id, signal, Reach::Everything),
+                SignalTarget::Batch => outbox.signal(id.into(), signal, Reach::Script),
+                SignalTarget::All => outbox.signal(id.into(), signal, Reach::Everything),
             },
-            (Stage::Started, RunOrder::Suspend) => outbox.signal(id, libc::SIGSTOP, Reach::Everything),
-            (Stage::Started, RunOrder::Resume) => outbox.signal(id, libc::SIGCONT, Reach::Everything),
+            (Stage::Started, RunOrder::Suspend) => outbox.signal(id.into(), libc::SIGSTOP, Reach::Everything),
+            (Stage::Started, RunOrder::Resume) => outbox.signal(id.into(), libc::SIGCONT, Reach::Everything),
 
             (Stage::Prolog { stopped, .. }, RunOrder::Stop(_)) => {
                 *stopped = true;
@@ -138,28 +177,30 @@ impl Runs {
                 let (program, given) = (program.clone(), std::mem::take(given));
                 outbox.begin(site, run, Some(program), given);
             }
-            (Stage::Ready | Stage::Suspended(..), RunOrder::Stop(_)) => {
-                outbox.finish(site, run, RunEnd::Released)
-            }
+            (Stage::Ready | Stage::Suspended(..), RunOrder::Stop(_)) => outbox.finish(run, RunEnd::Released),
 
             (Stage::Ended(..), RunOrder::Forget) => {
                 self.runs.remove(&id);
-                outbox.forget(id);
+                outbox.forget(id.into());
             }
             // Its end has been reported, or will be, and there is no process to act on.
             _ => {}
         }
     }
 
-    pub fn on_sample(&mut self, token: u64, run: RunId) {
-        self.outbox.keeper.push(ToKeeper::Sample { token, run });
+    pub fn on_sample(&mut self, token: u64, key: Key) {
+        self.outbox.keeper.push(ToKeeper::Sample { token, key });
     }
 
     /// The keeper says that no process of the run is left.
-    pub fn on_ended(&mut self, id: RunId, end: RunEnd) {
-        if let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.stage, Stage::Started)) {
-            self.outbox.finish(&self.site, run, end);
+    pub fn on_ended(&mut self, Key { run: id, step }: Key, end: RunEnd) {
+        if let Some(number) = step {
+            return self.on_step_ended(StepId { run: id, number }, end);
         }
+        if let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.stage, Stage::Started)) {
+            self.outbox.finish(run, end);
+        }
+        self.settle(id);
     }
 
     pub fn on_hooks(&mut self, outcome: Outcome) {
@@ -167,8 +208,8 @@ impl Runs {
         let (site, outbox) = (&self.site, &mut self.outbox);
         let Some(run) = self.runs.get_mut(&id) else { return };
         match (&run.stage, outcome) {
-            (Stage::Prolog { .. }, Outcome::Prolog(_, Err(fault))) => outbox.finish(site, run, fault),
-            (Stage::Prolog { stopped: true, .. }, _) => outbox.finish(site, run, RunEnd::Released),
+            (Stage::Prolog { .. }, Outcome::Prolog(_, Err(fault))) => outbox.finish(run, fault),
+            (Stage::Prolog { stopped: true, .. }, _) => outbox.finish(run, RunEnd::Released),
             (Stage::Prolog { program, suspended, .. }, Outcome::Prolog(_, Ok(given))) => {
                 match program.clone() {
                     Some(program) if *suspended => outbox.enter(run, Stage::Suspended(program, given)),
@@ -182,5 +223,6 @@ impl Runs {
             }
             _ => {}
         }
+        self.settle(id);
     }
 }

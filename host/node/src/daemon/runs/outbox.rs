@@ -3,7 +3,7 @@
 use super::run::{Run, Stage};
 use crate::daemon::batch::{self, Site};
 use crate::daemon::hooks::{Call, Fault};
-use crate::keeper::protocol::{Program, Reach, ToKeeper};
+use crate::keeper::protocol::{Key, Program, Reach, ToKeeper};
 use muster_model::{RunEnd, RunId, RunReport, StopCause, Timestamp};
 use muster_runtime::{Hook, HookJob};
 use muster_slurm::job_files;
@@ -29,14 +29,15 @@ impl Outbox {
         program: Option<Arc<Program>>,
         given: Vec<(String, String)>,
     ) {
+        run.provision.from_prologs = given.into_iter().map(|(name, value)| (name, Some(value))).collect();
         let Some(program) = program else {
             self.enter(run, Stage::Ready);
             return self.report(run.id(), RunReport::Ready);
         };
         run.stage = Stage::Started;
-        let given = given.into_iter().map(|(name, value)| (name, Some(value)));
-        let variables: Vec<_> = run.provision.variables.iter().cloned().chain(given).collect();
-        let start = batch::start(site, &run.launch, &run.spec, &variables, run.to_note());
+        let variables = [&run.provision.variables[..], &run.provision.from_prologs].concat();
+        let start =
+            batch::start(site, &run.launch, &run.spec, &program.environment, &variables, run.to_note());
         match self.keeper.last_mut() {
             Some(ToKeeper::Start { program: last, runs })
                 if Arc::ptr_eq(last, &program) && runs.len() < MAX_STARTS_IN_MESSAGE =>
@@ -47,17 +48,26 @@ impl Outbox {
         }
     }
 
-    /// No process is left, or there never was one.
-    pub(super) fn finish(&mut self, site: &Site, run: &mut Run, end: RunEnd) {
-        if run.provision.hooks.iter().any(|hooks| hooks.epilog) {
+    /// The script is over, or there will be none. [`Self::close`] has to follow.
+    pub(super) fn finish(&mut self, run: &mut Run, end: RunEnd) {
+        run.is_known = matches!(run.stage, Stage::Started);
+        run.stage = Stage::Closing(end);
+    }
+
+    /// Takes a run that is closing as far as it can go.
+    pub(super) fn close(&mut self, site: &Site, run: &mut Run, steps_are_over: bool) {
+        let Stage::Closing(end) = &run.stage else { return };
+        let end = end.clone();
+        if steps_are_over && run.provision.hooks.iter().any(|hooks| hooks.epilog) {
             self.enter(run, Stage::Epilog(end));
             return self.call(site, run, Hook::Epilog);
         }
-        self.report_end(run.id(), &end, &None);
-        match run.stage {
-            // The keeper has this end already.
-            Stage::Started => run.stage = Stage::Ended(end, None),
-            _ => self.enter(run, Stage::Ended(end, None)),
+        if steps_are_over {
+            self.report_end(run.id(), &end, &None);
+            run.stage = Stage::Ended(end, None);
+        }
+        if !std::mem::replace(&mut run.is_known, true) {
+            self.note(run);
         }
     }
 
@@ -67,7 +77,7 @@ impl Outbox {
     }
 
     pub(super) fn note(&mut self, run: &Run) {
-        self.keeper.push(ToKeeper::Note { run: run.id(), note: run.to_note() });
+        self.keeper.push(ToKeeper::Note { key: run.id().into(), note: run.to_note() });
     }
 
     pub(super) fn call(&mut self, site: &Site, run: &Run, hook: Hook) {
@@ -86,14 +96,18 @@ impl Outbox {
 
     pub(super) fn stop(&mut self, site: &Site, run: &Run, cause: StopCause, now: Timestamp) {
         let notice = job_files::stop_notice(&run.launch.job, &site.node, cause, now);
-        self.keeper.push(ToKeeper::Stop { run: run.id(), notice, kill_wait_seconds: site.kill_wait_seconds });
+        self.keeper.push(ToKeeper::Stop {
+            key: run.id().into(),
+            notice,
+            kill_wait_seconds: site.kill_wait_seconds,
+        });
     }
 
-    pub(super) fn signal(&mut self, run: RunId, signal: i32, reach: Reach) {
-        self.keeper.push(ToKeeper::Signal { run, signal, reach });
+    pub(super) fn signal(&mut self, key: Key, signal: i32, reach: Reach) {
+        self.keeper.push(ToKeeper::Signal { key, signal, reach });
     }
 
-    pub(super) fn forget(&mut self, id: RunId) {
+    pub(super) fn forget(&mut self, id: Key) {
         match self.keeper.last_mut() {
             Some(ToKeeper::Forget(runs)) => runs.push(id),
             _ => self.keeper.push(ToKeeper::Forget(vec![id])),

@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub struct Provision {
     /// None unsets.
     pub variables: Vec<(String, Option<String>)>,
+    pub from_prologs: Vec<(String, Option<String>)>,
     pub hooks: Vec<Hooks>,
 }
 
@@ -21,6 +22,9 @@ pub struct Run {
     pub spec: Arc<JobSpec>,
     pub provision: Provision,
     pub stage: Stage,
+    /// The keeper has what the stage says without a note.
+    #[serde(skip)]
+    pub is_known: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,6 +41,8 @@ pub enum Stage {
     Ready,
     /// The keeper has the script, and will tell of its end.
     Started,
+    /// Its script is over, if it had one here, and its steps are being ended.
+    Closing(RunEnd),
     Epilog(RunEnd),
     Ended(RunEnd, Option<Fault>),
 }
@@ -47,7 +53,7 @@ impl Run {
         tracing::error!("the note on job {} cannot be read, so it will have no epilog", id.job);
         let job = muster_model::Job { id: id.job, attempt: id.attempt, ..Default::default() };
         let launch = Launch { job, batch: false, other_parts: Vec::new() };
-        Self { launch, spec: Arc::default(), provision: Provision::default(), stage }
+        Self { launch, spec: Arc::default(), provision: Provision::default(), stage, is_known: false }
     }
 
     pub fn id(&self) -> RunId {

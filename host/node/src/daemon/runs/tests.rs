@@ -14,6 +14,7 @@ const EXITED: RunEnd = RunEnd::Exited {
 struct Bench {
     runs: Runs,
     kept: Option<Kept>,
+    helper: Option<Kept>,
     starts: u32,
     hooks: Vec<Hook>,
     told: Vec<FromNode>,
@@ -22,7 +23,8 @@ struct Bench {
 impl Bench {
     fn launched(batch: bool, with_hooks: bool) -> Self {
         let runs = Runs::recover(Site::default(), Vec::new());
-        let mut bench = Self { runs, kept: None, starts: 0, hooks: Vec::new(), told: Vec::new() };
+        let mut bench =
+            Self { runs, kept: None, helper: None, starts: 0, hooks: Vec::new(), told: Vec::new() };
         bench.launch(batch, with_hooks);
         bench
     }
@@ -34,7 +36,7 @@ impl Bench {
         let hooks =
             Vec::from_iter(with_hooks.then_some(Hooks { setup, prolog: true, epilog: true, running: None }));
         let launch = Launch { job: Job { id: ID.job, ..Job::default() }, batch, other_parts: Vec::new() };
-        let provide = |_: &NodeShare| Ok(Provision { variables: Vec::new(), hooks: hooks.clone() });
+        let provide = |_: &NodeShare| Ok(Provision { hooks: hooks.clone(), ..Provision::default() });
         self.step(|runs| runs.on_launch(&Arc::default(), Bytes::new(), Bytes::new(), vec![launch], provide));
     }
 
@@ -45,14 +47,21 @@ impl Bench {
         self.hooks.extend(outbox.hooks.iter().map(|call| call.hook));
         for message in outbox.keeper {
             match message {
-                ToKeeper::Note { run, note } => {
+                ToKeeper::Note { key, note } => {
                     let standing = self.kept.take().map_or(Standing::Noted, |kept| kept.standing);
-                    self.kept = Some(Kept { run, note, standing });
+                    self.kept = Some(Kept { key, note, standing });
                 }
                 ToKeeper::Start { runs, .. } => {
                     self.starts += 1;
-                    self.kept =
-                        Some(Kept { run: ID, note: runs[0].note.clone(), standing: Standing::Running });
+                    self.kept = Some(Kept {
+                        key: ID.into(),
+                        note: runs[0].note.clone(),
+                        standing: Standing::Running,
+                    });
+                }
+                ToKeeper::StartHelper(helper) => {
+                    self.helper =
+                        Some(Kept { key: helper.key, note: Bytes::new(), standing: Standing::Running });
                 }
                 ToKeeper::Forget(_) => self.kept = None,
                 _ => {}
@@ -70,12 +79,12 @@ impl Bench {
 
     fn script_ends(&mut self) {
         self.kept.as_mut().unwrap().standing = Standing::Ended(EXITED);
-        self.step(|runs| runs.on_ended(ID, EXITED));
+        self.step(|runs| runs.on_ended(ID.into(), EXITED));
     }
 
     /// Gives what the new daemon registers.
     fn restart(&mut self) -> Vec<Option<RunReport>> {
-        self.runs = Runs::recover(Site::default(), self.kept.clone().into_iter().collect());
+        self.runs = Runs::recover(Site::default(), self.kept.iter().chain(&self.helper).cloned().collect());
         self.told.clear();
         let listed = self.runs.on_register();
         self.step(|_| {});
@@ -172,4 +181,55 @@ fn stopping_a_run_that_never_arrived_reports_it_ended() {
     let mut runs = Runs::recover(Site::default(), Vec::new());
     runs.on_order(ID, RunOrder::Stop(StopCause::Cancelled), Timestamp(0));
     assert_eq!(runs.take_outbox().controller, [ended(RunEnd::Released)]);
+}
+
+const STEP: StepId = StepId { run: ID, number: 0 };
+
+impl Bench {
+    fn launch_step(&mut self) {
+        let step = muster_model::Step {
+            id: STEP,
+            key: 1,
+            name: String::new(),
+            state: muster_model::JobState::Running,
+            start: Timestamp(0),
+            end: None,
+            cpus_per_task: 1,
+            overlap: false,
+            owns_memory: false,
+            owns_gres: false,
+            nodes: vec![Default::default()],
+            exit: None,
+            usage: None,
+            cancelled_by: None,
+        };
+        let launch = muster_model::StepLaunch { world: vec![step], part: 0, payload: Bytes::new() };
+        self.step(|runs| runs.on_step(Arc::new(launch), |_| Ok(Vec::new())));
+    }
+}
+
+#[test]
+fn a_step_waits_for_the_prolog_and_the_epilog_for_the_step_even_across_a_restart() {
+    let mut bench = Bench::launched(true, true);
+    bench.launch_step();
+    assert_eq!(bench.helper, None);
+    bench.prolog_passes();
+    bench.script_ends();
+    bench.restart();
+    assert_eq!((bench.hooks.len(), bench.runs.steps()), (1, vec![(STEP, None)]));
+    bench.step(|runs| runs.on_ended(STEP.into(), EXITED));
+    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, None)));
+    let step_end = StepEnd { exit: Some(Exit::Code(3)), ..StepEnd::default() };
+    assert_eq!(bench.told, [FromNode::StepsEnded(vec![(STEP, step_end)]), ended(EXITED)]);
+}
+
+#[test]
+fn a_step_whose_run_fails_its_prolog_never_starts() {
+    let mut bench = Bench::launched(true, true);
+    bench.launch_step();
+    bench.step(|runs| runs.on_hooks(Outcome::Prolog(ID, Err(RunEnd::NodeFault("no".into())))));
+    assert_eq!(
+        (bench.helper, bench.told),
+        (None, vec![FromNode::StepsEnded(vec![(STEP, StepEnd::default())])])
+    );
 }

@@ -1,0 +1,222 @@
+//! The steps of the node's runs. Each is a helper process, which the keeper starts and holds the end of.
+
+use super::Runs;
+use super::run::{Run, Stage};
+use crate::keeper::protocol::{Helper, Key, Standing, ToKeeper};
+use muster_model::{Exit, GresShare, Per, RunEnd, RunId, StepEnd, StepId, StepLaunch, StepOrder, StopCause};
+use muster_slurm::task_env;
+use muster_step::{Brief, GpuBinding, MAX_NODE_TASKS, Order, TIMED_OUT, Variables, pack, unpack};
+use muster_wire::FromNode;
+use serde::Deserialize;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// How long a helper has, once it has killed its tasks, to pass their last output on.
+const HELPER_GRACE_SECONDS: u32 = 5;
+
+pub enum Step {
+    /// The run's prolog is not done. A daemon that restarts forgets it, and the controller then ends it.
+    Waiting(Arc<StepLaunch>, Result<Vec<Variables>, String>),
+    Running,
+    Ended(StepEnd),
+}
+
+/// All that the daemon reads of what a user's client sends to the helper.
+#[derive(Deserialize)]
+struct Bindings {
+    gpu_bindings: Vec<GpuBinding>,
+}
+
+impl Step {
+    pub fn recover(standing: Standing) -> Self {
+        match standing {
+            Standing::Running => Self::Running,
+            Standing::Ended(end) => Self::Ended(step_end(end)),
+            Standing::Noted => Self::Ended(StepEnd::default()),
+        }
+    }
+
+    pub fn end(&self) -> Option<StepEnd> {
+        if let Self::Ended(end) = self { Some(*end) } else { None }
+    }
+}
+
+impl Runs {
+    /// `describe` gives the gres plugins' variables for some devices.
+    pub fn on_step(
+        &mut self,
+        launch: Arc<StepLaunch>,
+        describe: impl Fn(&[GresShare]) -> Result<Variables, String>,
+    ) {
+        let Some(id) =
+            launch.world.get(launch.part).map(|step| step.id).filter(|id| !self.steps.contains_key(id))
+        else {
+            return;
+        };
+        let Some(run) = self.runs.get(&id.run) else { return self.end_step(id, StepEnd::default()) };
+        let variables = task_variables(&self.site.node, run, &launch, describe);
+        self.steps.insert(id, Step::Waiting(launch, variables));
+        self.settle(id.run);
+    }
+
+    pub fn on_step_order(&mut self, id: StepId, order: StepOrder) {
+        match (self.steps.get(&id), order) {
+            (Some(Step::Running), StepOrder::Stop) => self.stop_step(id, StopCause::Cancelled),
+            (Some(Step::Running), StepOrder::Signal(signal)) => self.tell_step(id, &Order::Signal(signal)),
+            (Some(Step::Running), StepOrder::Attach(ticket)) => self.tell_step(id, &Order::Attach(ticket)),
+            (Some(Step::Waiting(..)) | None, StepOrder::Stop) => self.end_step(id, StepEnd::default()),
+            (Some(Step::Ended(_)), StepOrder::Forget) => {
+                self.steps.remove(&id);
+                self.outbox.forget(id.into());
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn on_step_ended(&mut self, id: StepId, end: RunEnd) {
+        if let RunEnd::JobFault(cause) | RunEnd::NodeFault(cause) = &end {
+            tracing::error!("step {}.{} did not start: {cause}", id.run.job, id.number);
+        }
+        self.end_step(id, step_end(end));
+        self.settle(id.run);
+    }
+
+    /// Brings a run's steps into line with its stage, and finishes a run that was waiting for them.
+    pub(super) fn settle(&mut self, id: RunId) {
+        let Some(run) = self.runs.get(&id) else { return };
+        let (may_start, is_over) = match run.stage {
+            Stage::Ready | Stage::Started => (true, false),
+            Stage::Prolog { .. } | Stage::Suspended(..) => (false, false),
+            Stage::Closing(_) | Stage::Epilog(_) | Stage::Ended(..) => (false, true),
+        };
+        for step in self.steps_of(id, |step| matches!(step, Step::Waiting(..))) {
+            if may_start {
+                self.start_step(step);
+            } else if is_over {
+                self.end_step(step, StepEnd::default());
+            }
+        }
+        if !is_over {
+            return;
+        }
+        let running = self.running_steps(id);
+        running.iter().for_each(|&step| self.stop_step(step, StopCause::Finished));
+        if let Some(run) = self.runs.get_mut(&id) {
+            self.outbox.close(&self.site, run, running.is_empty());
+        }
+    }
+
+    pub(super) fn running_steps(&self, run: RunId) -> Vec<StepId> {
+        self.steps_of(run, |step| matches!(step, Step::Running))
+    }
+
+    pub(super) fn steps_of(&self, run: RunId, wanted: impl Fn(&Step) -> bool) -> Vec<StepId> {
+        let all = self.steps.range(StepId { run, number: 0 }..=StepId { run, number: u32::MAX });
+        all.filter(|(_, step)| wanted(step)).map(|(&id, _)| id).collect()
+    }
+
+    /// The helper does it gently. The keeper makes sure, since the helper is the user's process.
+    pub(super) fn stop_step(&mut self, id: StepId, cause: StopCause) {
+        self.tell_step(id, &Order::Stop(cause));
+        let kill_wait_seconds = self.site.kill_wait_seconds.saturating_add(HELPER_GRACE_SECONDS);
+        self.outbox.keeper.push(ToKeeper::Stop { key: id.into(), notice: None, kill_wait_seconds });
+    }
+
+    pub(super) fn tell_step(&mut self, id: StepId, order: &Order) {
+        self.outbox.keeper.extend(pack(order).ok().map(|bytes| ToKeeper::Tell { key: id.into(), bytes }));
+    }
+
+    fn start_step(&mut self, id: StepId) {
+        let (Some(run), Some(Step::Waiting(step, task_variables))) =
+            (self.runs.get(&id.run), self.steps.insert(id, Step::Running))
+        else {
+            return;
+        };
+        let site = &self.site;
+        let with_prologs = |mut all: Vec<Variables>| {
+            all.iter_mut().for_each(|variables| variables.extend_from_slice(&run.provision.from_prologs));
+            all
+        };
+        let brief = Brief {
+            cluster: site.cluster.clone(),
+            node: site.node.clone(),
+            socket: site.socket.clone(),
+            kill_wait_seconds: site.kill_wait_seconds,
+            job: run.launch.clone(),
+            spec: run.spec.clone(),
+            step,
+            task_variables: task_variables.map(with_prologs),
+        };
+        let (owner, hostfile) = (run.spec.owner.clone(), task_env::hostfile(&run.launch).into());
+        match pack(&brief) {
+            Ok(brief) => {
+                let helper =
+                    Helper { key: Key::from(id), owner, program: site.helper.clone(), hostfile, brief };
+                self.outbox.keeper.push(ToKeeper::StartHelper(helper));
+            }
+            Err(error) => self.on_step_ended(id, RunEnd::JobFault(error.to_string())),
+        }
+    }
+
+    fn end_step(&mut self, id: StepId, end: StepEnd) {
+        self.steps.entry(id).and_modify(|step| *step = Step::Ended(end));
+        match self.outbox.controller.last_mut() {
+            Some(FromNode::StepsEnded(ends)) => ends.push((id, end)),
+            _ => self.outbox.controller.push(FromNode::StepsEnded(vec![(id, end)])),
+        }
+    }
+}
+
+fn step_end(end: RunEnd) -> StepEnd {
+    match end {
+        RunEnd::Exited { exit: TIMED_OUT, usage, .. } => {
+            StepEnd { exit: Some(Exit::Signal(libc::SIGTERM as u8)), usage, timed_out: true }
+        }
+        RunEnd::Exited { exit, usage, .. } => StepEnd { exit: Some(exit), usage, timed_out: false },
+        _ => StepEnd::default(),
+    }
+}
+
+/// For each of the step's tasks on this node. An error is for the helper to tell the user.
+fn task_variables(
+    node: &str,
+    run: &Run,
+    launch: &StepLaunch,
+    describe: impl Fn(&[GresShare]) -> Result<Variables, String>,
+) -> Result<Vec<Variables>, String> {
+    let share = launch.world[launch.part]
+        .nodes
+        .iter()
+        .find(|share| share.node == node)
+        .ok_or("the step has no task here")?;
+    if share.ranks.len() > MAX_NODE_TASKS {
+        return Err(format!("a step may have at most {MAX_NODE_TASKS} tasks on a node"));
+    }
+    let is_gpu = |gres: &&GresShare| gres.name == "gpu";
+    let gpus: Vec<u32> = share.gres.iter().filter(is_gpu).flat_map(|gres| gres.devices.clone()).collect();
+    let bindings = (!gpus.is_empty()).then(|| unpack::<Bindings>(&launch.payload).ok()).flatten();
+    let binding =
+        match bindings.and_then(|all| all.gpu_bindings.into_iter().nth(launch.part)).unwrap_or_default() {
+            GpuBinding::AsJob => {
+                let asked =
+                    run.spec.request.gres().iter().filter(|gres| gres.name == "gpu" && gres.per == Per::Task);
+                Some(asked.map(|gres| gres.count as u32).sum())
+                    .filter(|&each| each > 0)
+                    .map_or(GpuBinding::All, GpuBinding::PerTask)
+            }
+            binding => binding,
+        };
+    let mut described = HashMap::new();
+    let of_task = |task| {
+        let shown = binding.pick(&gpus, task);
+        let describe = |shown: &Vec<u32>| {
+            let mut gres = share.gres.clone();
+            gres.iter_mut()
+                .filter(|gres| gres.name == "gpu")
+                .for_each(|gres| gres.devices.retain(|gpu| shown.contains(gpu)));
+            describe(&gres)
+        };
+        described.entry(shown).or_insert_with_key(describe).clone()
+    };
+    (0..share.ranks.len()).map(of_task).collect()
+}

@@ -1,0 +1,126 @@
+//! Processes, signals and terminals.
+
+#![allow(unsafe_code)]
+
+use muster_model::Exit;
+use muster_step::WindowSize;
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{fs, io};
+
+pub enum Reaped {
+    Ended(Pid, Exit),
+    /// There are children, and none has ended.
+    Nothing,
+    NoChildren,
+}
+
+/// Has every orphan of the tasks become a child of this process, so that not even `setsid` escapes.
+pub fn take_charge() -> io::Result<()> {
+    nix::sys::prctl::set_name(c"muster-stepd")?;
+    Ok(nix::sys::prctl::set_child_subreaper(true)?)
+}
+
+pub fn reap() -> Reaped {
+    loop {
+        let mut status = 0;
+        // SAFETY: it writes only to `status`.
+        let pid = match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED) } {
+            0 => return Reaped::Nothing,
+            ..0 => return Reaped::NoChildren,
+            pid => Pid::from_raw(pid),
+        };
+        if libc::WIFSIGNALED(status) {
+            return Reaped::Ended(pid, Exit::Signal(libc::WTERMSIG(status) as u8));
+        } else if libc::WIFEXITED(status) {
+            return Reaped::Ended(pid, Exit::Code(libc::WEXITSTATUS(status) as u8));
+        } else if libc::WSTOPSIG(status) == libc::SIGTSTP {
+            // Ctrl-Z reached a task that has no shell above it to bring it back.
+            signal_all(libc::SIGCONT);
+        }
+    }
+}
+
+/// Parents come before their children.
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    let children = |pid: Pid| {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let lists: String =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+        lists
+            .split_ascii_whitespace()
+            .filter_map(|pid| pid.parse().ok())
+            .map(Pid::from_raw)
+            .collect::<Vec<_>>()
+    };
+    let (mut found, mut visited) = (children(root), 0);
+    while let Some(&pid) = found.get(visited) {
+        found.extend(children(pid));
+        visited += 1;
+    }
+    found
+}
+
+/// Signals every process of the step but this one.
+pub fn signal_all(signal: i32) {
+    for pid in descendants(Pid::this()) {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::kill(pid.as_raw(), signal) };
+    }
+}
+
+/// Makes a terminal for this session, and gives its master and its slave.
+///
+/// The task then needs no session of its own, and stays in the one that the keeper watches.
+pub fn open_terminal(size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {
+    let pair = nix::pty::openpty(None, None)?;
+    for end in [&pair.master, &pair.slave] {
+        nix::fcntl::fcntl(end, nix::fcntl::FcntlArg::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC))?;
+    }
+    resize(&pair.master, size);
+    // SAFETY: it takes no pointer.
+    Errno::result(unsafe { libc::ioctl(pair.slave.as_raw_fd(), libc::TIOCSCTTY, 0) })?;
+    Ok((pair.master, pair.slave))
+}
+
+pub fn resize(terminal: impl AsFd, WindowSize { rows, columns }: WindowSize) {
+    let size = libc::winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: it only reads `size`.
+    unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) };
+}
+
+/// Has a task, which leads a process group, take the terminal on its standard input.
+pub fn put_in_foreground(command: &mut Command) {
+    let take = || {
+        let asking = SigSet::from(Signal::SIGTTOU);
+        asking.thread_block()?;
+        // SAFETY: neither takes a pointer.
+        Errno::result(unsafe { libc::tcsetpgrp(libc::STDIN_FILENO, libc::getpid()) })?;
+        Ok(asking.thread_unblock()?)
+    };
+    // SAFETY: the closure makes only system calls, which is safe after a fork.
+    unsafe { command.pre_exec(take) };
+}
+
+/// Takes a file number while it is free, so that tasks can be given a file under it without a `fork`.
+pub fn reserve(number: RawFd) -> io::Result<OwnedFd> {
+    let taken = nix::fcntl::fcntl(io::stdin(), nix::fcntl::FcntlArg::F_DUPFD_CLOEXEC(number))?;
+    // SAFETY: it was made just now, and nothing else owns it.
+    let file = unsafe { OwnedFd::from_raw_fd(taken) };
+    if taken == number { Ok(file) } else { Err(io::ErrorKind::AddrInUse.into()) }
+}
+
+/// Each task takes three or four files here, and the usual soft limit is 1,024.
+pub fn allow_files(tasks: usize) {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    let needed = 64 + 6 * tasks as u64;
+    if let Ok((soft, hard)) = getrlimit(RLIMIT_NOFILE)
+        && soft < needed
+    {
+        let _ = setrlimit(RLIMIT_NOFILE, needed.min(hard), hard);
+    }
+}
