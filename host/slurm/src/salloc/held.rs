@@ -10,8 +10,9 @@ use nix::sys::signal::Signal;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// A job that starts within this time is not said to have been queued.
-const PROMPTLY: Duration = Duration::from_millis(250);
+/// A job that has not been granted by then is looked up, and then ever less often.
+const FIRST_LOOK: Duration = Duration::from_millis(10);
+const LONGEST_LOOK: Duration = Duration::from_millis(500);
 
 pub struct Held {
     pub id: JobId,
@@ -36,11 +37,11 @@ impl Held {
         let give_up = patience(whole)?.map(|patience| Instant::now() + patience);
         let id = submit(wish, whole, daemon)?;
         inbox.follow(daemon.lead, Request::Attend(id))?;
-        let (mut look_at, mut has_waited) = (Some(Instant::now() + PROMPTLY), false);
+        let (mut pause, mut has_waited) = (FIRST_LOOK, false);
         let failure = loop {
-            match inbox.next(look_at.or(give_up)) {
+            match inbox.next((!has_waited).then(|| Instant::now() + pause)) {
                 Some(Happening::Reply(Ok(Reply::Granted(page)))) => {
-                    if has_waited {
+                    if has_waited && !whole.has("quiet") {
                         (wish.announce)(id, false);
                     }
                     return Self::of(&page).ok_or_else(|| daemon.unexpected());
@@ -58,18 +59,20 @@ impl Held {
                     break Failure::Exit(128 + signal as u8);
                 }
                 Some(_) => {}
-                None => match (is_pending(id, daemon)?, look_at.take()) {
-                    (true, None) => {
+                None => {
+                    pause = LONGEST_LOOK.min(pause * 2);
+                    let job = look_up(id.into(), daemon)?.launch.job;
+                    // Until it has a reason to wait, the scheduler may only not have come to it yet.
+                    let waits = job.state == JobState::Pending
+                        && (job.reason != Reason::None || pause == LONGEST_LOOK);
+                    if waits && give_up.is_some_and(|time| time <= Instant::now()) {
                         break busy(daemon.lead, "no nodes were free within the time that --immediate gives");
                     }
-                    (true, Some(_)) if give_up.is_none() && !whole.has("quiet") => {
-                        has_waited = true;
+                    has_waited = waits && give_up.is_none();
+                    if has_waited && !whole.has("quiet") {
                         (wish.announce)(id, true);
                     }
-                    // Its prologs are running.
-                    (false, None) => look_at = Some(Instant::now() + PROMPTLY),
-                    _ => {}
-                },
+                }
             }
         };
         daemon.call(&Request::Release(id, Exit::Code(1)))?;
@@ -146,10 +149,6 @@ fn submit(wish: &Wish, whole: &Given, daemon: &mut Daemon) -> Result<JobId, Fail
     let submitted = answer.map_err(|refusal| Failure::refusal(daemon.lead, refusal))?;
     crate::sbatch::tell(&submitted);
     if whole.has("test-only") { Err(Failure::Exit(0)) } else { Ok(submitted.job) }
-}
-
-fn is_pending(id: JobId, daemon: &mut Daemon) -> Result<bool, Failure> {
-    Ok(look_up(id.into(), daemon)?.launch.job.state == JobState::Pending)
 }
 
 /// The job that an id names. An array's id names only the task that has it.
