@@ -99,7 +99,7 @@ fn enter(
     let (job, mut warnings) = job?;
     let asks_for_mail =
         job.parts.iter().flat_map(|(request, _)| &request.mail_events).any(|events| !events.is_empty());
-    if asks_for_mail && driver.core.listeners() == Default::default() {
+    if asks_for_mail && !driver.core.listeners().mail {
         warnings.push("--mail-type has no effect, since this cluster is not set up to send mail".into());
     }
     Ok((driver.with_history(|core, past| core.submit(job, past))?, warnings))

@@ -119,6 +119,7 @@ impl Driver {
     }
 
     fn run(&mut self, inbox: &mpsc::Receiver<Task<Self>>) -> Result<(), StoreError> {
+        self.with_history(Core::resume);
         loop {
             let timer = self.core.next_timer().map(|at| Duration::from_millis(at.0.saturating_sub(now().0)));
             let first = match inbox.recv_timeout(timer.unwrap_or(MAX_SLEEP).min(MAX_SLEEP)) {

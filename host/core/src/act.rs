@@ -140,6 +140,10 @@ impl Core {
         if !entry.spec.request.requeue.unwrap_or(self.cluster.config.settings.requeue) {
             return Err(RefusalCode::Invalid.because(format!("job {id} was not submitted with --requeue")));
         }
+        if self.table.parts(id).iter().any(|&part| self.table[part].job.dependencies.is_some()) {
+            return Err(RefusalCode::InvalidDependency
+                .because(format!("job {id} ended with its dependencies unmet; submit it again")));
+        }
         if !self.can_requeue(id) || entry.job.array.as_ref().is_some_and(|array| array.tasks.only().is_none())
         {
             return Err(RefusalCode::Invalid.because(format!("some of job {id} has ended, or it never ran")));

@@ -5,8 +5,27 @@ use crate::{Core, Past};
 use muster_model::*;
 use std::collections::BTreeSet;
 
-/// What singleton terms are filed under.
-const NO_JOB: JobId = JobId(0);
+/// Of a longer list of terms, only every so many that are met are stored, since each time costs the
+/// whole list. A restart works the rest out again.
+const STORE_EVERY: usize = 64;
+
+/// What a term waits to hear of.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Whole(JobId),
+    Tasks(JobId),
+    Namesakes,
+}
+
+impl Subject {
+    fn of(term: &Dependency) -> Self {
+        match (term.kind, term.task) {
+            (DependencyKind::Singleton, _) => Self::Namesakes,
+            (DependencyKind::AfterCorresponding, _) | (_, Some(_)) => Self::Tasks(term.job),
+            _ => Self::Whole(term.job),
+        }
+    }
+}
 
 /// What is known of the job, task or array that a term names.
 #[derive(Clone, Copy, Default)]
@@ -101,12 +120,7 @@ impl Core {
         if dependencies.is_none() && self.table[id].job.dependencies.is_none() {
             return;
         }
-        dependencies.iter_mut().flat_map(|all| &mut all.terms).for_each(|term| {
-            term.failed = false;
-            if term.kind == DependencyKind::Singleton {
-                term.job = NO_JOB;
-            }
-        });
+        dependencies.iter_mut().flat_map(|all| &mut all.terms).for_each(|term| term.failed = false);
         self.unwatch(id);
         self.table.edit(id).dependencies = dependencies;
         self.watch(id);
@@ -151,35 +165,62 @@ impl Core {
     pub(crate) fn watch(&mut self, id: JobId) {
         let job = &self.table[id].job;
         for term in open_terms(job).filter(|_| job.state == JobState::Pending) {
-            self.dependents.entry(term.job).or_default().insert(id);
+            self.dependents.entry(Subject::of(term)).or_default().insert(id);
         }
     }
 
     pub(crate) fn unwatch(&mut self, id: JobId) {
-        for term in open_terms(&self.table[id].job) {
-            if self
-                .dependents
-                .get_mut(&term.job)
-                .is_some_and(|dependents| dependents.remove(&id) && dependents.is_empty())
-            {
-                self.dependents.remove(&term.job);
-            }
+        let job = self.table[id].job.clone();
+        open_terms(&job).for_each(|term| self.unwatch_subject(id, Subject::of(term)));
+    }
+
+    fn unwatch_subject(&mut self, id: JobId, subject: Subject) {
+        if self
+            .dependents
+            .get_mut(&subject)
+            .is_some_and(|dependents| dependents.remove(&id) && dependents.is_empty())
+        {
+            self.dependents.remove(&subject);
+        }
+    }
+
+    /// Settles again the long lists of terms, whose progress is not always stored.
+    pub(crate) fn resettle_long_lists(&mut self, past: Past) {
+        let is_long = |job: &Job| job.dependencies.as_ref().is_some_and(|all| all.terms.len() >= STORE_EVERY);
+        for id in self
+            .table
+            .jobs
+            .values()
+            .filter(|entry| is_long(&entry.job))
+            .map(|entry| entry.job.id)
+            .collect::<Vec<_>>()
+        {
+            self.settle_terms(id, |core, term| core.facts(term, past)?.judge(term.kind));
         }
     }
 
     /// After a job has started or finished.
     pub(crate) fn tell_dependents(&mut self, id: JobId) {
-        if self.dependents.is_empty() {
-            return;
-        }
-        let Some((parent, spec)) =
-            self.table.jobs.get(&id).map(|entry| (entry.job.clone(), entry.spec.clone()))
-        else {
-            return;
-        };
+        let Some(entry) = self.table.jobs.get(&id).filter(|_| !self.dependents.is_empty()) else { return };
+        let (parent, spec) = (entry.job.clone(), entry.spec.clone());
         let (leader, facts) = (parent.leader(), Facts::of(&parent));
-        let dependents: BTreeSet<JobId> =
-            [id, leader].iter().filter_map(|named| self.dependents.get(named)).flatten().copied().collect();
+        // An array as a whole changes only when its last task starts, or ends.
+        let has_run = parent.state.is_finished() && parent.allocation.is_some();
+        let whole_changed = self
+            .table
+            .family(id)
+            .is_none_or(|family| family.is_finished() || family.pending.is_empty() && !has_run);
+        let subjects = [
+            (id != leader, Subject::Whole(id)),
+            (whole_changed, Subject::Whole(leader)),
+            (true, Subject::Tasks(leader)),
+            (id != leader, Subject::Tasks(id)),
+        ];
+        let concerned = subjects
+            .iter()
+            .filter(|(changed, _)| *changed)
+            .filter_map(|(_, subject)| self.dependents.get(subject));
+        let dependents: BTreeSet<JobId> = concerned.flatten().copied().collect();
         for dependent in dependents {
             if let Some((array, succeeded)) = parent.array.as_ref().zip(facts.succeeded) {
                 self.pair_tasks(dependent, leader, &array.tasks, succeeded);
@@ -194,9 +235,15 @@ impl Core {
                 None => None,
             });
         }
-        let may_free_a_singleton = facts.succeeded.is_some() && self.dependents.contains_key(&NO_JOB);
-        let next = may_free_a_singleton.then(|| self.namesakes(&spec).map(Job::leader).next()).flatten();
-        if let Some(next) = next {
+        if facts.succeeded.is_some() {
+            self.free_next_singleton(&spec);
+        }
+    }
+
+    /// After a job has stopped being an unfinished one with this owner and name.
+    pub(crate) fn free_next_singleton(&mut self, spec: &JobSpec) {
+        let any_waits = self.dependents.contains_key(&Subject::Namesakes);
+        if let Some(next) = any_waits.then(|| self.namesakes(spec).map(Job::leader).next()).flatten() {
             let records = self
                 .table
                 .families
@@ -303,12 +350,22 @@ impl Core {
         };
         let is_met = left.terms.is_empty() || all.any && left.terms.len() < all.terms.len();
         let has_failed = !is_met && is_hopeless(&left) && !is_hopeless(all);
-        self.unwatch(id);
-        let edited = self.table.edit(id);
+        for (term, _) in all.terms.iter().zip(&verdicts).filter(|(_, verdict)| is_met || verdict.is_some()) {
+            let subject = Subject::of(term);
+            if is_met || !left.terms.iter().any(|other| !other.failed && Subject::of(other) == subject) {
+                self.unwatch_subject(id, subject);
+            }
+        }
+        let is_small_step = left.terms.len() >= STORE_EVERY
+            && left.terms.len() / STORE_EVERY == all.terms.len() / STORE_EVERY;
+        let edited = if is_small_step && !is_met && !has_failed {
+            self.table.edit_unsaved(id)
+        } else {
+            self.table.edit(id)
+        };
         edited.not_before =
             verdicts.iter().flatten().filter_map(|(_, until)| *until).chain(job.not_before).max();
         edited.dependencies = (!is_met).then_some(left);
-        self.watch(id);
         if has_failed {
             self.announce(id, JobEvent::DependencyFailed);
             if self.table[id].spec.request.kill_on_invalid_dependency == Some(true) {

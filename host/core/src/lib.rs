@@ -100,8 +100,8 @@ pub struct Core {
     saved_counters: Counters,
     /// At most one for each job.
     timers: BTreeSet<(Timestamp, JobId)>,
-    /// Jobs with an open dependency, by the job that it names.
-    dependents: FxHashMap<JobId, BTreeSet<JobId>>,
+    /// Jobs with an open dependency, by what it waits to hear of.
+    dependents: FxHashMap<dependency::Subject, BTreeSet<JobId>>,
     /// Jobs that started or finished, and whose dependents have not heard.
     news: Vec<JobId>,
     waited_for: FxHashSet<JobId>,

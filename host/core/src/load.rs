@@ -85,4 +85,10 @@ impl Core {
         core.writes.extend(orphans.map(|blob| Write::Blob(blob, None)));
         Ok(core)
     }
+
+    /// The first input after loading.
+    pub fn resume(&mut self, past: crate::Past) {
+        self.resettle_long_lists(past);
+        self.settle();
+    }
 }

@@ -126,6 +126,13 @@ impl Core {
             .chain(&comment)
             .chain(features.iter().flatten())
             .try_for_each(|text| check_text("the text", text, MAX_REASON_BYTES))?;
+        if let Some(bad) = features.iter().flatten().find(|name| {
+            name.is_empty() || name.contains(|c: char| c.is_whitespace() || "&|,()[]*".contains(c))
+        }) {
+            return Err(
+                RefusalCode::InvalidFeature.because(format!("no constraint could name the feature {bad:?}"))
+            );
+        }
         let reason = reason.filter(|reason| !reason.trim().is_empty());
         if matches!(state, Some(NodeCommand::Drain | NodeCommand::Down)) && reason.is_none() {
             return Err(RefusalCode::Invalid
@@ -173,6 +180,11 @@ impl Core {
         self.require_admin(caller)?;
         self.cluster.partition(&update.name)?;
         update.nodes.as_deref().map(|list| self.cluster.partition_nodes(list)).transpose()?;
+        if update.max_nodes == Some(0) {
+            return Err(
+                RefusalCode::InvalidNodeCount.because("a partition must allow a job at least one node")
+            );
+        }
         let updates = &mut self.cluster.partition_updates;
         let old = updates.extract_if(.., |old| old.name == update.name).last().unwrap_or_default();
         if update.default == Some(true) {

@@ -285,8 +285,11 @@ fn check_counts(request: &JobRequest) -> Result<(), Refusal> {
     if gres().filter(|gres| gres.per == Per::Job).count() > 1 {
         return Err(RefusalCode::InvalidGres.because("only one resource, of one type, may be counted over the whole job; ask for the others for each node."));
     }
-    if matches!(request.memory, Some(Memory::PerGpu(_))) && !gres().any(|gres| gres.name == "gpu") {
-        return Err(RefusalCode::InvalidGres.because("the job asks for memory for each GPU, and for no GPU."));
+    let is_per_gpu = matches!(request.memory, Some(Memory::PerGpu(_))) || request.cpus_per_gpu.is_some();
+    if is_per_gpu && !gres().any(|gres| gres.name == "gpu") {
+        return Err(
+            RefusalCode::InvalidGres.because("the job asks for memory or CPUs for each GPU, and for no GPU.")
+        );
     }
     Ok(())
 }

@@ -138,6 +138,11 @@ impl Table {
     /// For any change but one of state or spec.
     pub fn edit(&mut self, id: JobId) -> &mut Job {
         self.unsaved.insert(id);
+        self.edit_unsaved(id)
+    }
+
+    /// For a change that a restart would make again.
+    pub fn edit_unsaved(&mut self, id: JobId) -> &mut Job {
         self.unsettled.insert(id);
         Arc::make_mut(&mut self[id].job)
     }

@@ -101,7 +101,8 @@ impl Core {
         if request != stored.request {
             let origin = self.table[id].origin.clone();
             let spec = self.new_spec(stored.owner.clone(), request, &origin);
-            self.table.set_spec(id, spec, self.now, &mut self.writes);
+            self.table.set_spec(id, spec.clone(), self.now, &mut self.writes);
+            [&stored, &spec].into_iter().for_each(|named| self.free_next_singleton(named));
         }
         let job = self.table.edit(id);
         job.admin_comment =

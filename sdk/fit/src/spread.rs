@@ -30,22 +30,31 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// Whether some choice among the offers could hold the job, switches aside. With quotas it may
-    /// err towards yes.
+    /// Whether some choice among the offers could hold the job, switches aside. Quotas are filled
+    /// in order, each from its roomiest nodes.
     pub fn could_fit(&self, offers: &[Share]) -> bool {
-        let Some(more) = self.max_nodes.min(self.units).checked_sub(self.required.len()) else {
+        let (mut chosen, mut others): (Vec<Share>, Vec<Share>) =
+            offers.iter().partition(|offer| self.required.contains(offer.node));
+        if chosen.len() < self.required.len() as usize {
+            return false;
+        }
+        for quota in &self.quotas {
+            let counts = |offer: &Share| quota.nodes.contains(offer.node);
+            let missing =
+                (quota.count as usize).saturating_sub(chosen.iter().filter(|offer| counts(offer)).count());
+            others.sort_by_key(|offer| Reverse(offer.units));
+            chosen.extend(others.extract_if(.., |offer| counts(offer)).take(missing));
+        }
+        let Some(more) = (self.max_nodes.min(self.units) as usize).checked_sub(chosen.len()) else {
             return false;
         };
-        let (required, mut others): (Vec<Share>, Vec<Share>) =
-            offers.iter().partition(|offer| self.required.contains(offer.node));
-        if others.len() > more as usize {
-            others.select_nth_unstable_by_key(more as usize, |offer| Reverse(offer.units));
-            others.truncate(more as usize);
+        if others.len() > more {
+            others.select_nth_unstable_by_key(more, |offer| Reverse(offer.units));
+            others.truncate(more);
         }
-        required.len() == self.required.len() as usize
-            && required.len() + others.len() >= self.min_nodes as usize
-            && total(&required) + total(&others) >= self.units.into()
-            && self.meets_quotas(offers)
+        chosen.len() + others.len() >= self.min_nodes as usize
+            && total(&chosen) + total(&others) >= self.units.into()
+            && self.meets_quotas(&chosen)
     }
 
     /// Whether `shares`, whose nodes must exist, are what was asked for.

@@ -200,8 +200,28 @@ fn fit(ledger: &mut Ledger, class: &Class, start: u64, narrow: Narrow) -> Option
     })
 }
 
+/// The parts with the least choice of nodes go first, so that no other takes what only they can use.
 fn fit_parts(ledger: &mut Ledger, shapes: &[Shape], start: u64, narrow: Narrow) -> Option<Vec<Vec<Share>>> {
-    let (shape, later) = shapes.split_first()?;
+    if let [shape] = shapes {
+        return Some(vec![fit_shape(ledger, shape, start, narrow)?]);
+    }
+    let mut order: Vec<usize> = (0..shapes.len()).collect();
+    order.sort_by_cached_key(|&at| {
+        (shapes[at].spread.required.is_empty(), ledger.offers(&shapes[at]).len(), !shapes[at].exclusive)
+    });
+    let (mut parts, mut claims) = (vec![Vec::new(); shapes.len()], Vec::new());
+    let fitted = order.into_iter().try_for_each(|at| {
+        parts[at] = fit_shape(ledger, &shapes[at], start, narrow)?;
+        let claim = ledger.claim(&shapes[at], &parts[at]);
+        ledger.take(&claim);
+        claims.push(claim);
+        Some(())
+    });
+    claims.iter().for_each(|claim| ledger.release(claim));
+    fitted.map(|()| parts)
+}
+
+fn fit_shape(ledger: &Ledger, shape: &Shape, start: u64, narrow: Narrow) -> Option<Vec<Share>> {
     if !ledger.open().intersects(&shape.eligible) || !ledger.has_licenses(&shape.licenses) {
         return None;
     }
@@ -216,14 +236,5 @@ fn fit_parts(ledger: &mut Ledger, shapes: &[Shape], start: u64, narrow: Narrow) 
         units: offers.iter().map(|offer| offer.units).collect(),
         idle_cpus: offers.iter().map(|offer| ledger.free(offer.node)[CPUS] as u32).collect(),
     };
-    let shares: Vec<Share> =
-        placement::place(&(&shape.spread).into(), &offers)?.into_iter().map(Into::into).collect();
-    if later.is_empty() {
-        return Some(vec![shares]);
-    }
-    let claim = ledger.claim(shape, &shares);
-    ledger.take(&claim);
-    let rest = fit_parts(ledger, later, start, narrow);
-    ledger.release(&claim);
-    Some([shares].into_iter().chain(rest?).collect())
+    Some(placement::place(&(&shape.spread).into(), &offers)?.into_iter().map(Into::into).collect())
 }

@@ -151,6 +151,12 @@ fn cause(needs: &Needs, shape: &Shape, cluster: &Cluster) -> String {
         );
     }
     let offers = ledger.idle_offers(shape, true);
+    if (muster_fit::Spread { quotas: Vec::new(), ..spread.clone() }).could_fit(&offers) {
+        return format!(
+            "on at most {} nodes, the job cannot meet the counts in {conditions} and have room for its tasks.",
+            spread.max_nodes
+        );
+    }
     let able = if offers.is_empty() {
         String::new()
     } else {

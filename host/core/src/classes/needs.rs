@@ -1,6 +1,8 @@
 //! The part of a request that bears on where and when a job can run.
 
-use muster_model::{GresRequest, JobRequest, LicenseRequest, Memory, NodeCount, Per, TimeLimit};
+use muster_model::{
+    GresRequest, JobRequest, LicenseRequest, Memory, NodeCount, Per, Refusal, RefusalCode, TimeLimit,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Needs {
@@ -65,12 +67,72 @@ impl Needs {
         needs
     }
 
-    /// The sum of what is asked for of one resource in one way.
-    pub fn count(&self, name: &str, per: Per) -> u64 {
-        self.gres
-            .iter()
-            .filter(|gres| gres.name == name && gres.per == per)
-            .map(|gres| gres.count)
-            .fold(0, u64::saturating_add)
+    /// The same needs with each resource counted in one way. Where a request counts one in several,
+    /// they are views of the same devices: they must agree, and they settle the tasks and nodes.
+    pub fn reconciled(&self) -> Result<Self, Refusal> {
+        let mut needs = self.clone();
+        let invalid = |detail: String| RefusalCode::InvalidGres.because(detail);
+        for (outer, inner) in [(Per::Job, Per::Task), (Per::Job, Per::Node), (Per::Node, Per::Task)] {
+            for whole in self.gres.iter().filter(|gres| gres.per == outer) {
+                let is_part = |gres: &GresRequest| gres.name == whole.name && gres.per == inner;
+                let each = self
+                    .gres
+                    .iter()
+                    .filter(|gres| is_part(gres))
+                    .map(|gres| gres.count)
+                    .fold(0, u64::saturating_add);
+                let Some(times) =
+                    whole.count.checked_div(each).map(|times| u32::try_from(times).unwrap_or(u32::MAX))
+                else {
+                    continue;
+                };
+                let (name, count) = (&whole.name, whole.count);
+                let place = |per| match per {
+                    Per::Job => "in all",
+                    Per::Node => "for each node",
+                    Per::Task => "for each task",
+                };
+                let clash = |why: &str| {
+                    invalid(format!(
+                        "the job asks for {count} of {name} {} and {each} {}, {why}.",
+                        place(outer),
+                        place(inner)
+                    ))
+                };
+                let mut models =
+                    self.gres.iter().filter(|gres| gres.name == *name).filter_map(|gres| gres.model.clone());
+                let model = models.next();
+                if models.any(|other| Some(other) != model) {
+                    return Err(clash("of different types"));
+                }
+                needs
+                    .gres
+                    .iter_mut()
+                    .filter(|gres| gres.name == *name)
+                    .for_each(|gres| gres.model.clone_from(&model));
+                let divides = count.is_multiple_of(each);
+                match (outer, inner) {
+                    (Per::Job, Per::Task) if divides && needs.tasks.is_none_or(|tasks| tasks == times) => {
+                        needs.tasks = Some(times)
+                    }
+                    (Per::Job, Per::Node)
+                        if divides
+                            && needs.nodes.is_none_or(|nodes| (nodes.min..=nodes.max).contains(&times)) =>
+                    {
+                        needs.nodes = Some(NodeCount { min: times, max: times })
+                    }
+                    (Per::Node, _)
+                        if times > 0 && needs.tasks_per_node.is_none_or(|tasks| tasks <= times) =>
+                    {
+                        needs.tasks_per_node = needs.tasks_per_node.or(Some(times))
+                    }
+                    _ => return Err(clash("which do not agree with each other or with its tasks and nodes")),
+                }
+                needs.gres.retain(|gres| {
+                    gres.name != *name || gres.per != if outer == Per::Job { outer } else { inner }
+                });
+            }
+        }
+        Ok(needs)
     }
 }

@@ -60,12 +60,20 @@ pub fn resolve(parts: &[Needs], cluster: &Cluster) -> Resolved {
         };
         open = open.iter().flat_map(with_part).take(MAX_CHOICES).collect();
     }
+    if parts.len() > 1 && !open.is_empty() {
+        open.retain(|parts| could_coexist(parts, cluster));
+        if open.is_empty() {
+            let problem = RefusalCode::ConfigurationUnavailable.because("each part of the job fits, but together they need more CPUs or licences than there are for them.");
+            return Resolved { problem: Some(problem), ..Resolved::default() };
+        }
+    }
     let (choices, layouts) = open.into_iter().map(|parts| parts.into_iter().unzip()).unzip();
     Resolved { class: Arc::new(Class { choices }), layouts, sizes, problem: None }
 }
 
 /// The shapes that some idle nodes could hold, best first. There is at least one.
 fn choices(needs: &Needs, cluster: &Cluster) -> Result<Vec<Choice>, Refusal> {
+    let needs = &needs.reconciled()?;
     let partitions =
         needs.partitions.iter().map(|name| cluster.partition(name)).collect::<Result<Vec<_>, _>>()?;
     let parse = |text: &Option<String>| {
@@ -126,8 +134,8 @@ fn in_partition(
         |list: &Option<String>| list.as_deref().map_or(Ok(NodeSet::default()), |list| cluster.node_set(list));
     let (mut required, excluded) = (named(&needs.required_nodes)?, named(&needs.excluded_nodes)?);
     // A list of more nodes than the job may have is a list to choose from.
-    let shortlist =
-        needs.nodes.is_some_and(|nodes| required.len() > nodes.max).then(|| std::mem::take(&mut required));
+    let mut bounds = needs.nodes.map(|nodes| nodes.max).into_iter().chain(needs.tasks);
+    let shortlist = bounds.any(|most| required.len() > most).then(|| std::mem::take(&mut required));
     let matching = |nodes: &NodeSet, expr: &Expr| -> NodeSet {
         nodes.iter().filter(|&node| expr.matches(&cluster.nodes[node as usize].hardware.features)).collect()
     };
@@ -213,18 +221,8 @@ impl Form {
     /// Best first, and at least one. The error is the number of nodes, if it is more than `most`.
     fn all(needs: &Needs, least: u32, most: u32, eligible: u32) -> Result<Vec<Self>, u32> {
         let clip = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
-        let (mut tasks, mut nodes, mut devices) =
-            (needs.tasks, needs.nodes.map(|nodes| (nodes.min, nodes.max)), None);
-        if let Some(total) = needs.gres.iter().find(|gres| gres.per == Per::Job) {
-            match (needs.count(&total.name, Per::Task), needs.count(&total.name, Per::Node)) {
-                (0, 0) => devices = Some(clip(total.count)),
-                (0, each) => {
-                    nodes =
-                        nodes.or(Some((clip(total.count.div_ceil(each)), clip(total.count.div_ceil(each)))))
-                }
-                (each, _) => tasks = tasks.or(Some(clip(total.count.div_ceil(each)))),
-            }
-        }
+        let (tasks, mut nodes) = (needs.tasks, needs.nodes.map(|nodes| (nodes.min, nodes.max)));
+        let devices = needs.gres.iter().find(|gres| gres.per == Per::Job).map(|total| clip(total.count));
         if let (Some(tasks), Some(each), None) = (tasks, needs.tasks_per_node, nodes) {
             nodes = Some((tasks.div_ceil(each), tasks.div_ceil(each)));
         }
@@ -286,8 +284,7 @@ impl Form {
         let mut gpus = (0u64, 0u64);
         for gres in &needs.gres {
             let count = match gres.per {
-                Per::Job if self.units_are_devices => (0, 1),
-                Per::Job => (0, 0),
+                Per::Job => (0, 1),
                 Per::Node => (gres.count, 0),
                 Per::Task => times(tasks, gres.count),
             };
@@ -327,4 +324,29 @@ fn size((shape, layout): &Choice, cluster: &Cluster) -> Size {
         memory_mib: sum(&|units, _| shape.asked(MEMORY, units))
             .saturating_add(cpus.saturating_mul(shape.memory_per_cpu)),
     }
+}
+
+/// False if the parts of a heterogeneous job can never run at once. It may err towards true.
+fn could_coexist(parts: &[Choice], cluster: &Cluster) -> bool {
+    let licenses = || parts.iter().flat_map(|(shape, _)| &shape.licenses);
+    let has_license = |asked: &muster_fit::Amount| {
+        let counts = licenses().filter(|other| other.resource == asked.resource).map(|other| other.count);
+        counts.fold(0, u64::saturating_add) <= cluster.ledger.licenses()[asked.resource as usize].0
+    };
+    let totals = |shape: &Shape| {
+        shape.eligible.iter().map(|node| cluster.ledger.node(node).total(CPUS)).collect::<Vec<_>>()
+    };
+    let least_cpus = |choice: &Choice| {
+        let size = size(choice, cluster);
+        let whole_nodes = totals(&choice.0).into_iter().min().filter(|_| choice.0.exclusive).unwrap_or(0)
+            * u64::from(size.nodes);
+        whole_nodes.max(size.cpus.into())
+    };
+    let needed: Vec<u64> = parts.iter().map(least_cpus).collect();
+    let has_cpus = |(shape, _): &Choice| {
+        let confined =
+            parts.iter().zip(&needed).filter(|((other, _), _)| other.eligible.is_subset(&shape.eligible));
+        confined.map(|(_, cpus)| cpus).sum::<u64>() <= totals(shape).iter().sum()
+    };
+    licenses().all(has_license) && parts.iter().all(has_cpus)
 }

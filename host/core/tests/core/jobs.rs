@@ -167,3 +167,85 @@ fn the_parts_of_a_heterogeneous_job_start_and_end_together() {
     world.exit(leader, 0);
     assert_eq!(states(&mut world), [JobState::Completed; 2]);
 }
+
+fn gpu_job(counts: &[(u64, Per)], tasks: Option<u32>) -> JobRequest {
+    let gres = counts.iter().map(|&(count, per)| GresRequest { name: "gpu".into(), model: None, count, per });
+    JobRequest {
+        gres: Some(gres.collect()),
+        tasks,
+        hold: Some(true),
+        partitions: Some(vec!["gpu".into()]),
+        ..request()
+    }
+}
+
+#[test]
+fn gpus_that_are_counted_in_two_ways_are_the_same_gpus_and_must_agree() {
+    let mut world = World::new();
+    for (counts, tasks) in [
+        ([(4, Per::Node), (1, Per::Task)], 4),
+        ([(4, Per::Job), (2, Per::Task)], 2),
+        ([(4, Per::Job), (4, Per::Node)], 1),
+    ] {
+        let job = world.submit(gpu_job(&counts, None));
+        assert_eq!((world.job(job).size.nodes, world.job(job).size.tasks), (1, tasks), "{counts:?}");
+    }
+    for (counts, tasks) in [
+        ([(4, Per::Job), (1, Per::Task)], Some(2)),
+        ([(3, Per::Job), (2, Per::Node)], None),
+        ([(1, Per::Node), (2, Per::Task)], None),
+    ] {
+        assert_eq!(
+            world.try_submit(vec![gpu_job(&counts, tasks)]).unwrap_err().code,
+            RefusalCode::InvalidGres,
+            "{counts:?}"
+        );
+    }
+}
+
+#[test]
+fn what_could_never_start_is_refused() {
+    let mut world = World::new();
+    let whole = |tasks| JobRequest { tasks: Some(tasks), ..request() };
+    let counted =
+        JobRequest { constraint: Some("big*2".into()), partitions: Some(vec!["gpu".into()]), ..request() };
+    assert!(world.try_submit(vec![whole(8), whole(5)]).is_err() && world.try_submit(vec![counted]).is_err());
+}
+
+#[test]
+fn a_requeue_does_not_shed_a_dependency() {
+    let mut world = World::new();
+    let parent = world.submit(JobRequest { hold: Some(true), ..request() });
+    let child = world.submit(after(DependencyKind::AfterOk, parent));
+    world.act(child, JobAction::Cancel);
+    assert_eq!(
+        (world.act(child, JobAction::Requeue { hold: false }).refused.len(), world.scripts.len()),
+        (1, 0)
+    );
+}
+
+#[test]
+fn a_long_list_of_parents_is_met_even_if_a_restart_loses_its_progress() {
+    let mut world = World::new();
+    let parents: Vec<_> = (0..150).map(|_| world.submit(request())).collect();
+    let terms = parents.iter().map(|&job| Dependency {
+        kind: DependencyKind::AfterOk,
+        job,
+        task: None,
+        failed: false,
+    });
+    let child = world.submit(JobRequest {
+        dependencies: Some(Dependencies { any: false, terms: terms.collect() }),
+        ..request()
+    });
+    for (done, parent) in (1..).zip(parents) {
+        assert_eq!(world.job(child).state, JobState::Pending);
+        world.exit(parent, 0);
+        if done == 10 {
+            world.wait(400);
+            world.crash();
+            (0..NODES).for_each(|node| world.connect(node));
+        }
+    }
+    assert_eq!(world.job(child).state, JobState::Running);
+}

@@ -212,6 +212,9 @@ impl World {
             .extend(self.history().into_iter().filter(|job| job.end >= Some(self.now.minus_seconds(300))));
         stored.jobs.sort_by_key(|job| job.id);
         self.core = Core::load(config(), stored, 0, self.now).unwrap();
+        self.core.resume(&|id| {
+            history(&self.log).into_iter().filter(|job| JobRef::from(id).selects(job)).collect()
+        });
         self.core.advance(self.now);
         self.planner = Planner::default();
         self.nodes.iter_mut().for_each(|node| node.connected = false);
