@@ -26,7 +26,6 @@ INHERITED = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SINFO|SACCT|SCANCEL|
 
 # What Muster lacks so far. A test that is marked `needs` one of these is skipped.
 MISSING = {
-    "srun": "Muster has no srun or salloc yet",
     "accounts": "Muster has no sacctmgr, sshare or sprio yet",
     "reservations": "Muster has no reservations yet",
 }

@@ -13,7 +13,6 @@ def account(sh, name, settings=""):
     sh(f"sacctmgr -i add user {sh.user} account={name}")
 
 
-@pytest.mark.needs("srun")
 def test_a_job_has_rows_for_its_script_and_its_steps(sh):
     job = sh.submit("-J rows", "srun true; srun -J second sh -c 'exit 4'; exit 2")
     sh.expect(

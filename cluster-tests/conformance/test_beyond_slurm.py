@@ -142,3 +142,16 @@ def test_ten_million_tasks_are_one_line(sh):
         assert big("squeue -h -r -t CA -o %K | head -2 | xargs") == "5 6"
         big(f"scancel {job}")
         big.expect("squeue -h", "")
+
+
+def test_a_jobs_cpu_time_includes_its_steps(sh):
+    job = sh.submit("-N2", f"srun {BURN.format('')}")
+    sh.finish(job)
+    rows = dict(row.split("|") for row in sh.lines(f"sacct -nP -j {job} -o JobID,TotalCPU"))
+    assert rows[f"{job}.batch"] < "00:01" and "00:02" <= rows[f"{job}.0"] <= rows[job]
+    assert re.search(r"CPU Utilized: 00:00:0[2-9]", sh(f"seff {job}"))
+
+
+def test_the_command_line_replaces_the_scripts_way_to_ask_for_memory(sh):
+    job = sh.submit("-H --mem-per-cpu=300", "#SBATCH --mem=2G")
+    assert sh.job(job)["MinMemoryCPU"] == "300M"

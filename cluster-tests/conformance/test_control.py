@@ -24,7 +24,6 @@ def test_cancel_by_filter(sh):
     sh.expect("squeue -h -o %i:%t", f"{run}:R")
 
 
-@pytest.mark.needs("srun")
 def test_cancel_one_step_and_the_job_goes_on(sh):
     job = sh.running(body="srun sh -c 'touch up; exec sleep 600' || echo survived > after")
     sh.until((sh.dir / "up").exists)
@@ -34,7 +33,6 @@ def test_cancel_one_step_and_the_job_goes_on(sh):
     assert sh.read("after") == "survived"
 
 
-@pytest.mark.needs("srun")
 def test_a_signal_goes_to_the_steps_or_with_batch_to_the_script(sh):
     traps = 'for s in USR1 USR2; do trap "echo $s >> $who" $s; done'
     sh.write("task", f"#!/bin/bash\nwho=step; {traps}; touch up; {SPIN}\n")
@@ -98,7 +96,6 @@ def test_requeue_runs_the_script_again_under_the_same_id(sh):
     assert (sh.read("runs"), sh.job(job)["Restarts"]) == ("0\n1", "1")
 
 
-@pytest.mark.needs("srun")
 def test_suspend_stops_the_processes_and_resume_continues_them(sh):
     job = sh.running(body="srun sh -c 'echo $$ > pid; exec sleep 600'")
     stat = f"ps -o state= -p {sh.until(lambda: sh.read('pid'))}"

@@ -51,7 +51,6 @@ def test_nodes_partitions_and_the_rest_of_the_cluster(sh):
     assert query(sh, f"sstat -j {job}")["steps"][0]["usage"]["max_rss_kib"] > 0
 
 
-@pytest.mark.needs("srun")
 def test_steps_are_listed_while_they_run_and_afterwards(sh):
     job = sh.running("-N2", "srun -J quick sh -c 'exit 4'; srun -N1 -n1 sleep 600")
     running = [f"{job}.batch", f"{job}.1"]

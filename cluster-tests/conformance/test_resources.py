@@ -1,7 +1,5 @@
 """Which nodes, cores, memory, GPUs and licenses a request gets."""
 
-import pytest
-
 CPU = {"cpu01", "cpu02"}
 IB = {"ib01", "ib02", "ib03", "ib04"}
 UNAVAILABLE = "Requested node configuration is not available"
@@ -90,14 +88,12 @@ def test_a_job_gets_the_gpus_it_names_and_none_otherwise(sh):
     assert sh.batch("-p gpu", 'echo "<$CUDA_VISIBLE_DEVICES>"') == "<>"
 
 
-@pytest.mark.needs("srun")
 def test_gpus_counts_across_nodes_and_gpus_per_node_on_each(sh):
     count = "--ntasks-per-node=1 printenv SLURM_GPUS_ON_NODE"
     assert sum(map(int, sh.lines(f"srun -p gpu -N2 --gpus=a100:7 {count}"))) == 7
     assert sh.lines(f"srun -p gpu -N2 --gpus-per-node=3 {count}") == ["3", "3"]
 
 
-@pytest.mark.needs("srun")
 def test_gpus_per_task_gives_each_task_its_own(sh):
     seen = sh.lines("srun -p shared-gpu -n3 --gpus-per-task=2 printenv CUDA_VISIBLE_DEVICES")
     assert [len(line.split(",")) for line in seen] == [2, 2, 2]
@@ -167,3 +163,44 @@ def test_a_preferred_feature_is_used_only_while_it_is_free(sh):
 def test_a_node_list_may_come_from_a_file(sh):
     sh.write("hosts", "ib03\nib01\nib03\n")
     assert sh.nodes("-F hosts") == {"ib01", "ib03"}
+
+
+def test_gpus_per_task_come_out_of_the_gpus_per_node(sh):
+    for options in (
+        "-N2 --ntasks-per-node=2 --gpus-per-node=2 --gpus-per-task=1",
+        "-N1 -n4 --gres=gpu:4 --gpus-per-task=1",
+    ):
+        job = sh.submit(f"-p gpu {options}")
+        sh.finish(job)
+        sh.expect(f"sacct -nXP -j {job} -o AllocTRES | grep -o 'gpu=[0-9]*'", "gpu=4")
+
+
+def test_gpu_options_that_disagree_are_refused(sh):
+    for options in (
+        "-p gpu -N2 --gpus=8 --gpus-per-node=1",
+        "-p gpu -n2 --gpus=4 --gpus-per-task=1",
+        "-p gpu -N1 --gpus=4 --gres=gpu:1",
+        "-p gpu --gpus=3 --gpus-per-node=2",
+        "-p gpu --gpus=a40:2 --gres=gpu:1",
+        "--cpus-per-gpu=4",
+    ):
+        assert "sbatch: " in sh.fails(f"sbatch {options} --wrap true")
+
+
+def test_counts_that_need_more_nodes_than_the_job_has_are_refused(sh):
+    for options in (
+        "-N2 -C '[skylake*2&ib*2]'",
+        "-N1 -C 'skylake*1&ib*1'",
+        "-N3 -n40 -C 'skylake*2'",
+    ):
+        assert UNAVAILABLE in sh.fails(f"sbatch {options} --wrap true")
+
+
+def test_one_part_of_a_job_leaves_another_the_node_that_it_needs(sh):
+    job = sh.sbatch("--exclusive : -w cpu01 --wrap 'echo $SLURM_JOB_NODELIST_HET_GROUP_1'")
+    sh.finish(job)
+    assert sh.read(f"slurm-{job}.out") == "cpu01"
+
+
+def test_one_task_takes_one_of_the_nodes_that_are_listed(sh):
+    assert sh.nodes("-w ib[01-02] -n1") in ({"ib01"}, {"ib02"})

@@ -3,10 +3,6 @@
 import re
 import signal
 
-import pytest
-
-pytestmark = pytest.mark.needs("srun")
-
 WHERE = "sh -c 'echo $SLURM_PROCID:$SLURMD_NODENAME:$SLURM_LOCALID' | sort -n | xargs"
 
 
@@ -132,12 +128,11 @@ def test_an_allocation_without_a_shell_can_be_used_later(sh):
 
 def test_srun_queues_until_the_node_is_free(sh):
     sh.gated("-w cpu01 --exclusive")
-    srun = sh.start("srun -J waiter -w cpu01 echo finally")
+    srun = sh.start("srun -J waiter -w cpu01 echo finally 2> said")
     sh.expect("squeue -h -n waiter -o %T", "PENDING")
+    sh.until(lambda: "queued and waiting for resources" in (sh.read("said") or ""))
     sh.open_gate()
-    out, err = srun.communicate(timeout=60)
-    assert out == "finally\n"
-    assert "queued and waiting for resources" in err
+    assert srun.communicate(timeout=60)[0] == "finally\n"
 
 
 def test_heterogeneous_job(sh):
@@ -148,3 +143,27 @@ def test_heterogeneous_job(sh):
     job = sh.submit("", body)
     sh.finish(job)
     assert sh.read(f"slurm-{job}.out").split() == ["2", "gnode1", "gnode1"]
+
+
+def test_a_running_step_is_listed_measured_and_signalled(sh):
+    task = "trap 'touch got$SLURM_PROCID' USR1; touch up$SLURM_PROCID; while :; do sleep 0.1; done"
+    sh.write("task", f"#!/bin/bash\n{task}\n")
+    job = sh.running("-w ib[01-02] -N2 -n2", "srun -J spin ./task")
+    sh.until(lambda: len(list(sh.dir.glob("up*"))) == 2)
+    assert f"{job}.0 spin 2 ib[01-02]" in sh.lines(f"squeue -h -s -j {job} -o '%i %j %A %N'")
+    shown = sh.show(f"step {job}.0")
+    assert (shown["State"], shown["Nodes"], shown["Tasks"]) == ("RUNNING", "2", "2")
+    assert sh(f"sstat -nP -j {job}.0 -o JobID") == f"{job}.0"
+    sh(f"scancel -s USR1 {job}.0")
+    sh.until(lambda: len(list(sh.dir.glob("got*"))) == 2)
+    sh(f"scancel {job}.0")
+    sh.expect(f"sacct -nP -j {job}.0 -o JobID,State", f"{job}.0|CANCELLED by {sh('id -u')}")
+
+
+def test_an_interactive_job_has_steps_and_no_script(sh):
+    job = sh("salloc -Q -n2 sh -c 'srun -n1 false; echo $SLURM_JOB_ID'")
+    sh.expect(
+        f"sacct -nP -j {job} -o JobID,State,NTasks,DerivedExitCode | xargs",
+        f"{job}|COMPLETED||1:0 {job}.0|FAILED|1|",
+    )
+    assert sh.job(job)["BatchFlag"] == "0"

@@ -9,16 +9,17 @@ use std::path::Path;
 
 const INTRODUCTION: &str = include_str!("compatibility.md");
 
-fn table<'a>(page: &mut String, title: &str, rows: impl Iterator<Item = &'a Opt>) {
+fn table<'a>(page: &mut String, command: &Command, title: &str, rows: impl Iterator<Item = &'a Opt>) {
     writeln!(page, "\n| {title} | Status | |\n|---|---|---|").unwrap();
     for opt in rows {
-        let (status, words) = match (opt.support, opt.description()) {
-            (Support::Works, words) => ("works", words),
-            (Support::NoEffect, words) => ("warns", words),
-            (Support::Refused, words) => ("refused", words),
+        let status = match opt.support {
+            Support::Works => "works",
+            Support::NoEffect => "warns",
+            Support::Refused => "refused",
         };
-        let variables: String = opt.variables().map(|name| format!("<br>`${name}`")).collect();
-        let cells = [format!("`{}`{variables}", opt.synopsis()), status.into(), words];
+        let variables: String =
+            opt.variables().map(|name| format!("<br>`${}`", command.variable(name))).collect();
+        let cells = [format!("`{}`{variables}", opt.synopsis()), status.into(), opt.description()];
         writeln!(page, "| {} |", joined(cells.iter().map(|cell| cell.replace('|', "\\|")), " | ")).unwrap();
     }
 }
@@ -45,8 +46,8 @@ fn page() -> String {
         writeln!(page, "\n## {}\n\n{}", command.name, command.summary).unwrap();
         let mut options: Vec<_> = command.all_options().collect();
         options.sort_by_key(|opt| opt.name().to_ascii_lowercase());
-        table(&mut page, "Option", options.into_iter());
-        command.words.iter().for_each(|(title, words)| table(&mut page, title, words.iter()));
+        table(&mut page, command, "Option", options.into_iter());
+        command.words.iter().for_each(|(title, words)| table(&mut page, command, title, words.iter()));
         match command.name {
             "squeue" => fields(&mut page, squeue::FIELDS),
             "sinfo" => fields(&mut page, sinfo::FIELDS),

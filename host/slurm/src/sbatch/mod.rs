@@ -15,12 +15,14 @@ pub use parts::{CARRIED, MAX_PARTS};
 use crate::allocation;
 use crate::cli::{self, Command, Daemon, Failure, Given, Opt, Outcome, no_effect, refused, say, works};
 use crate::listing::Text;
+use crate::salloc::held::{current_dir, random_key};
 use crate::spelling::date;
 use muster_model::{Exit, JobRequest, Submission, Submitted, hostlist};
 use muster_wire::{Reply, Request, SubmitRequest};
 use nix::sys::stat::{Mode, umask};
 use parts::CommandLine;
 use script::Script;
+use std::path::Path;
 
 pub static COMMAND: Command = Command {
     name: "sbatch",
@@ -83,9 +85,7 @@ fn main(args: Vec<String>) -> Outcome {
     request.login_environment = exported.on_login_environment.then_some(true);
     let job = Submission { request, script: script.text.into(), environment: exported.entries.into() };
 
-    let mut key = [0; 16];
-    getrandom::fill(&mut key).map_err(Failure::error)?;
-    let submit = SubmitRequest { key: u128::from_ne_bytes(key), job, other_parts, test_only };
+    let submit = SubmitRequest { key: random_key()?, job, other_parts, test_only };
     let mut daemon = Daemon::new(&whole, lead)?;
     let Reply::Submitted(mut answers) = daemon.call(&Request::Submit(vec![submit]))? else {
         return Err(daemon.unexpected());
@@ -106,14 +106,15 @@ fn main(args: Vec<String>) -> Outcome {
 
 fn request(given: &Given, script: &Script, lead: &str) -> Result<JobRequest, Failure> {
     let mut request = allocation::request(given, lead)?;
-    let here = std::env::current_dir().map_err(|error| Failure::error(format!("getcwd failed: {error}")))?;
-    let not_text = || Failure::error(format!("The current directory, {here:?}, is not named in UTF-8"));
-    request.submit_dir = Some(here.to_str().ok_or_else(not_text)?.into());
+    let here = current_dir()?;
+    request.submit_dir = Some(here.clone());
     request.work_dir = request.work_dir.or_else(|| request.submit_dir.clone());
     request.submit_host = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
     request.name.get_or_insert_with(|| script.name.clone());
-    request.command =
-        script.path.as_ref().map(|path| here.join(path).components().as_path().display().to_string());
+    request.command = script
+        .path
+        .as_ref()
+        .map(|path| Path::new(&here).join(path).components().as_path().display().to_string());
     request.arguments = (!script.arguments.is_empty()).then(|| script.arguments.clone());
     request.umask = Some(own_umask());
     Ok(request)
