@@ -5,8 +5,13 @@ VENV := target/venv
 
 .PHONY: build demo test lint conformance bench debug
 
+# Starting is most of what a command costs, and a static program starts a third faster. That takes
+# the C library's archive: libc6-dev has it on Debian, and glibc-static on Red Hat.
+STATIC = $(if $(wildcard $(shell cc -print-file-name=libc.a)),-C target-feature=+crt-static -C relocation-model=static)
+
 build:
-	$(CARGO) build --locked --release
+	$(CARGO) build --locked --release --bin musterd
+	$(CARGO) rustc --locked --release --package muster --bin muster -- $(STATIC)
 
 demo: build
 	MUSTER=$(CURDIR)/target/release/muster cluster-tests/demo
@@ -31,8 +36,7 @@ conformance: debug $(VENV)/ready
 		$(CURDIR)/$(VENV)/bin/python -B -m pytest $(PYTEST)
 
 bench: build
-	MUSTER=$(CURDIR)/target/release/muster cluster-tests/rig/race \
-		--only submit,jobs,array,chain,deep,history $(RACE)
+	MUSTER=$(CURDIR)/target/release/muster cluster-tests/rig/race $(RACE)
 
 $(VENV)/ready: cluster-tests/conformance/requirements.txt
 	python3 -m venv $(VENV)

@@ -1,9 +1,12 @@
 """Real MPI libraries must form one world, on the nodes that the job was given."""
 
+import os
+import subprocess
+from pathlib import Path
+
 import pytest
 
-pytestmark = pytest.mark.needs("srun")
-
+HERE = Path(__file__).resolve().parent
 TWO_BY_TWO = "-w ib[01-02] -N2 -n4 --ntasks-per-node=2"
 SPREAD = ["ib01", "ib01", "ib02", "ib02"]
 # MPICH's mpirun copies its own environment to every rank, over the name of the rank's node.
@@ -45,3 +48,85 @@ def test_mpi_abort_ends_the_step(sh, allreduce):
     assert done.returncode != 0
     assert "MPI_Abort(MPI_COMM_WORLD, 7)" in done.stderr
     sh.expect("squeue -h", "")
+
+
+@pytest.mark.muster_only
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_bare_srun_serves_either_mpi(sh, allreduce, mpi):
+    check(sh(f"srun {TWO_BY_TWO} {allreduce[mpi]}"), SPREAD)
+    cyclic = sh(f"srun {TWO_BY_TWO} --distribution=cyclic {allreduce[mpi]}")
+    check(cyclic, ["ib01", "ib02", "ib01", "ib02"])
+    check(sh(f"srun -w ib03 {allreduce[mpi]}"), ["ib03"])
+
+
+@pytest.mark.muster_only
+@pytest.mark.parametrize(
+    ("mpi", "options"),
+    [
+        ("mpich", "-launcher ssh -launcher-exec ./rsh -f $MUSTER_HOSTFILE"),
+        ("openmpi", "--mca plm rsh --mca plm_rsh_agent $PWD/rsh --hostfile $MUSTER_HOSTFILE"),
+    ],
+)
+def test_mpirun_through_muster_rsh(sh, allreduce, mpi, options):
+    sh.write("rsh", '#!/bin/sh\necho >> "$(dirname "$0")/used"\nexec muster rsh "$@"\n')
+    check(sh.batch(TWO_BY_TWO, f"{FORGET_NODE} mpirun.{mpi} {options} -n 4 {allreduce[mpi]}"), SPREAD)
+    assert (sh.dir / "used").exists()
+
+
+def test_a_pmi2_client(sh):
+    subprocess.run(["cc", "-o", sh.dir / "pmi2", HERE / "pmi2.c", "-lpmi2"], check=True)
+    check(sh(f"srun {'--mpi=pmi2' * (sh.system == 'slurm')} {TWO_BY_TWO} ./pmi2"), SPREAD)
+
+
+@pytest.fixture(scope="module")
+def openmpi5(tmp_path_factory):
+    """Its prefix, and allreduce.c built with it."""
+    if "OPENMPI5" not in os.environ:
+        pytest.skip("$OPENMPI5 does not name a prefix with Open MPI 5")
+    prefix, program = os.environ["OPENMPI5"], tmp_path_factory.mktemp("openmpi5") / "allreduce"
+    build = [f"{prefix}/bin/mpicc", "-o", program, HERE / "allreduce.c"]
+    subprocess.run(build, env={**os.environ, "OMPI_CC": "cc"}, check=True)
+    return prefix, program
+
+
+@pytest.mark.muster_only
+def test_openmpi_5_by_srun(sh, openmpi5):
+    check(sh(f"srun {TWO_BY_TWO} {openmpi5[1]}"), SPREAD)
+
+
+@pytest.mark.muster_only
+@pytest.mark.skipif(os.geteuid() != 0, reason="a network namespace needs root")
+def test_openmpi_5_by_its_mpirun(sh, openmpi5):
+    """It uses loopback only where there is nothing else, so it gets a cluster in such a place."""
+    prefix, program = openmpi5
+    mpirun = f"PATH={prefix}/bin:$PATH {FORGET_NODE} mpirun --bind-to none {program}"
+    sh.write(
+        "alone",
+        f"""#!/bin/sh -e
+        ip link set lo up
+        trap 'muster dev down --dir c' EXIT
+        muster dev up --dir c --from-slurm {HERE.parent}/rig/sites/hybrid
+        . c/env
+        sbatch --wait --time=1 {TWO_BY_TWO} -o out --wrap '{mpirun}' || true
+        """,
+    )
+    sh("unshare --net ./alone", timeout=3 * sh.patience)
+    check(sh.read("out"), SPREAD)
+
+
+@pytest.mark.muster_only
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_a_rank_that_dies_ends_its_step_and_leaves_no_process(sh, allreduce, mpi):
+    sh.write("rank", f'#!/bin/sh\necho $$ >> pids\nexec {allreduce[mpi]} "$1"\n')
+    for argument, status in [("die", 137), ("7", 7)]:
+        assert sh.run(f"srun {TWO_BY_TWO} ./rank {argument}").returncode == status
+    pids = sh.read("pids").split()
+    assert len(pids) == 8
+    sh.expect(f"squeue -h; ps -o stat= -p {','.join(pids)} | grep -v Z || true", "")
+
+
+@pytest.mark.muster_only
+def test_a_missing_libpmix_is_named_only_when_it_is_needed(sh, allreduce):
+    missing = {"MUSTER_LIBPMIX": "/nowhere/libpmix.so.2"}
+    check(sh(f"srun {TWO_BY_TWO} {allreduce['mpich']}", env=missing), SPREAD)
+    assert "PMIx needs libpmix" in sh.fails(f"srun {TWO_BY_TWO} {allreduce['openmpi']}", env=missing)

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_model::{JobFilter, JobState};
 use muster_wire::{Client, Reply, Request};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, User, getppid};
+use nix::unistd::{Pid, getppid};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
@@ -28,34 +28,35 @@ pub struct Command {
 
 impl Command {
     pub fn run(self) -> Result<()> {
-        let user = User::from_name(&self.user)?.with_context(|| format!("there is no user {}", self.user))?;
+        let uid = muster_slurm::uid_of_name(&self.user)
+            .with_context(|| format!("there is no user {}", self.user))?;
         // Root has to be able to reach a node whose daemon is broken.
-        if user.uid.is_root() {
+        if uid == 0 {
             return Ok(());
         }
         let mut client = Client::at(&self.socket);
         if let Some(login) = self.watch {
-            return watch(Pid::from_raw(login), || has_job_here(&mut client, &user));
+            return watch(Pid::from_raw(login), || has_job_here(&mut client, uid));
         }
         ensure!(
-            has_job_here(&mut client, &user)?,
+            has_job_here(&mut client, uid)?,
             "Access denied: {} has no running job on this node",
-            user.name
+            self.user
         );
         let mut watcher = std::process::Command::new(std::env::current_exe()?);
         watcher
-            .args(["adopt", "--user", &user.name, "--watch", &getppid().to_string(), "--socket"])
+            .args(["adopt", "--user", &self.user, "--watch", &getppid().to_string(), "--socket"])
             .arg(self.socket);
         watcher.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()?;
         Ok(())
     }
 }
 
-fn has_job_here(client: &mut Client, user: &User) -> Result<bool> {
+fn has_job_here(client: &mut Client, uid: u32) -> Result<bool> {
     let Reply::Here(host) = client.call(&Request::Here)? else {
         bail!("the daemon does not say which host it is")
     };
-    let (uids, states) = (vec![user.uid.as_raw()], vec![JobState::Running, JobState::Suspended]);
+    let (uids, states) = (vec![uid], vec![JobState::Running, JobState::Suspended]);
     match client.call(&Request::Jobs(JobFilter {
         uids,
         states,

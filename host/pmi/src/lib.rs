@@ -9,6 +9,8 @@ mod pmi1;
 mod pmi2;
 mod pmix;
 
+pub use pmix::host::{PMIX_COMMAND, serve_pmix};
+
 use board::Board;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
@@ -33,11 +35,13 @@ pub enum PmiError {
     NoLibrary { node: String, cause: String },
     #[error("libpmix failed in {call}, with status {status}")]
     Pmix { call: &'static str, status: i32 },
+    #[error("{0}")]
+    Host(String),
     #[error("cannot serve PMI: {0}")]
     Io(#[from] io::Error),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct World {
     /// Unique to the step.
     pub name: String,
@@ -47,6 +51,10 @@ pub struct World {
     pub here: usize,
     /// A folder that is made, and removed again, if a task uses PMIx. It must not exist.
     pub dir: PathBuf,
+    /// A dynamically linked program that hosts libpmix. See [`PMIX_COMMAND`].
+    pub pmix_program: PathBuf,
+    /// The tasks' environment, as `NAME=value` entries that each end with a NUL.
+    pub environment: bytes::Bytes,
 }
 
 impl World {
@@ -97,7 +105,6 @@ pub struct TaskSetup {
     pub socket: Option<OwnedFd>,
 }
 
-/// A process may have one, since libpmix has one server.
 pub struct Server {
     board: Arc<Board>,
     offers_pmi: bool,

@@ -27,7 +27,14 @@ impl Exchange for End {
 
 fn world(ranks: &[&[u32]], here: usize) -> World {
     let nodes = ranks.iter().enumerate().map(|(at, ranks)| (format!("n{at}"), ranks.to_vec())).collect();
-    World { name: "step".into(), nodes, here, dir: PathBuf::new() }
+    World {
+        name: "step".into(),
+        nodes,
+        here,
+        dir: PathBuf::new(),
+        pmix_program: PathBuf::new(),
+        environment: Default::default(),
+    }
 }
 
 fn servers(ranks: &[&[u32]]) -> ([Server; 2], Arc<Pair>) {

@@ -32,6 +32,7 @@ mod sstat;
 mod step_row;
 mod switch_tree;
 
+pub use cli::users::uid_of_name;
 pub use srun::task_env;
 
 use std::ffi::OsString;

@@ -71,10 +71,11 @@ pub async fn run(pmi_slot: OwnedFd) -> io::Result<Exit> {
 
     let (over, is_over) = watch::channel(false);
     let mut helper = Helper::new(&brief, share, clients.clone());
-    let started = Mpi::start(&brief, place, work.mpi.as_deref(), first).and_then(|mpi| {
-        helper.mpi = mpi;
-        helper.start(&work, is_over, pmi_slot)
-    });
+    let started =
+        Mpi::start(&brief, place, work.mpi.as_deref(), work.environment.clone(), first).and_then(|mpi| {
+            helper.mpi = mpi;
+            helper.start(&work, is_over, pmi_slot)
+        });
     if let Err(error) = started {
         helper.worst = Exit::Code(1);
         clients.post(&FromHelper::Abort { status: 1, message: format!("{}: {error}", brief.node) });

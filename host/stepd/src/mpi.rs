@@ -35,6 +35,7 @@ impl Mpi {
         brief: &Brief,
         here: usize,
         offer: Option<&str>,
+        environment: Bytes,
         client: Port<FromHelper>,
     ) -> io::Result<Self> {
         let (steps, offer) =
@@ -44,9 +45,14 @@ impl Mpi {
         let (id, key) = (steps[0].id, steps[0].key);
         let name = format!("muster.{}.{}.{}", id.run.job, id.run.attempt, id.number);
         let dir = std::env::temp_dir().join(format!("{name}.{here}.{:x}", key as u32));
+        let pmix_program = std::env::current_exe()?.with_file_name("musterd");
         let (gathered, answers) = mpsc::channel();
         let exchange = Arc::new(ThroughClient { client, answers: Mutex::new(answers) });
-        let server = Server::start(World { name, nodes: nodes.collect(), here, dir }, offer, exchange);
+        let server = Server::start(
+            World { name, nodes: nodes.collect(), here, dir, pmix_program, environment },
+            offer,
+            exchange,
+        );
         Ok(Self(Some((server.map_err(io::Error::other)?, gathered))))
     }
 

@@ -48,6 +48,9 @@ enum Daemon {
         #[arg(long)]
         stop: bool,
     },
+    /// Host libpmix for a step
+    #[command(name = muster_pmi::PMIX_COMMAND, hide = true)]
+    Pmix,
 }
 
 fn main() -> ExitCode {
@@ -66,6 +69,7 @@ fn run(daemon: Daemon) -> Result<()> {
             muster_node::run(muster::read_config(&config)?, name, advertise)?
         }
         Daemon::Keeper { dir, stop: false } => muster_node::keeper::run(&std::path::absolute(dir)?)?,
+        Daemon::Pmix => muster_pmi::serve_pmix()?,
         Daemon::Keeper { dir, stop: true } => muster_node::keeper::stop(&dir)?,
     }
     Ok(())

@@ -1,8 +1,8 @@
 //! The calls into libpmix and back, by the layouts of `pmix_common.h` and `pmix_server.h`.
 #![allow(unsafe_code, reason = "libpmix is a C library")]
 
+use super::host::{Event, Helper};
 use super::{host_names, server_name};
-use crate::board::Board;
 use crate::{PmiError, spawn};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::net::SocketAddr;
@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::{io, slice};
 
 /// Names another libpmix than the system's.
-const LIBRARY_VARIABLE: &str = "MUSTER_LIBPMIX";
+pub const LIBRARY_VARIABLE: &str = "MUSTER_LIBPMIX";
 
 type Status = c_int;
 const SUCCESS: Status = 0;
@@ -102,7 +102,7 @@ static MODULE: Module = Module { connected, finalized, abort, fence, others: [0;
 struct Fence(Vec<u8>, Gathered, usize);
 
 /// libpmix's callbacks carry no state of ours.
-static HOST: OnceLock<(Arc<Board>, mpsc::Sender<Fence>)> = OnceLock::new();
+static HOST: OnceLock<(Arc<Helper>, mpsc::Sender<Fence>)> = OnceLock::new();
 
 fn padded<const N: usize>(text: &str) -> [u8; N] {
     std::array::from_fn(|at| text.as_bytes().get(at).copied().filter(|_| at < N - 1).unwrap_or(0))
@@ -149,8 +149,8 @@ fn joined(numbers: &[u32]) -> String {
 }
 
 /// Starts the server with the step's tasks registered, and gives the address where it listens.
-pub fn start(board: Arc<Board>) -> Result<SocketAddr, PmiError> {
-    let (world, names) = (&board.world, host_names(&board.world));
+pub fn start(helper: Arc<Helper>) -> Result<SocketAddr, PmiError> {
+    let (world, names) = (&helper.world, host_names(&helper.world));
     let missing = |error: libloading::Error| PmiError::NoLibrary {
         node: world.nodes[world.here].0.clone(),
         cause: error.to_string(),
@@ -175,9 +175,9 @@ pub fn start(board: Arc<Board>) -> Result<SocketAddr, PmiError> {
     }
 
     let (fences, waiting) = mpsc::channel();
-    HOST.set((board.clone(), fences))
+    HOST.set((helper.clone(), fences))
         .map_err(|_| io::Error::other("this process has a PMIx server already"))?;
-    let gatherer = board.clone();
+    let gatherer = helper.clone();
     spawn(move || waiting.into_iter().for_each(|fence| gather(&gatherer, fence)))?;
 
     let (dir, size, local) = (world.dir.display().to_string(), world.size(), world.local_ranks());
@@ -238,14 +238,13 @@ pub fn start(board: Arc<Board>) -> Result<SocketAddr, PmiError> {
     Ok(address.ok_or_else(|| io::Error::other("libpmix does not listen on IPv4"))?)
 }
 
-fn gather(board: &Board, Fence(ours, gathered, context): Fence) {
+fn gather(helper: &Helper, Fence(ours, gathered, context): Fence) {
     unsafe extern "C" fn release(all: *mut c_void) {
         // SAFETY: it is the box from below, and libpmix releases it once.
         drop(unsafe { Box::from_raw(all.cast::<Vec<u8>>()) });
     }
 
-    let (status, all) =
-        board.exchange.allgather(ours).map_or((ERROR, Vec::new()), |all| (SUCCESS, all.concat()));
+    let (status, all) = helper.gather(ours).map_or((ERROR, Vec::new()), |all| (SUCCESS, all));
     let (bytes, length) = (all.as_ptr().cast(), all.len());
     // SAFETY: the callback and its context came together from libpmix, which lets any thread call
     // it, and the bytes last until it calls `release`.
@@ -256,20 +255,22 @@ fn gather(board: &Board, Fence(ours, gathered, context): Fence) {
 
 /// # Safety
 /// `task` is null, or points to a process.
-unsafe fn with_rank(task: *const Proc, act: impl FnOnce(&Board, u32)) -> Status {
+unsafe fn tell(task: *const Proc, event: impl FnOnce(u32) -> Event) -> Status {
     // SAFETY: as above.
     let found = HOST.get().zip(unsafe { task.as_ref() });
-    found.map(|((board, _), task)| act(board, task.rank)).map_or(ERROR, |()| OPERATION_SUCCEEDED)
+    found
+        .and_then(|((helper, _), task)| helper.tell(&event(task.rank)).ok())
+        .map_or(ERROR, |()| OPERATION_SUCCEEDED)
 }
 
 unsafe extern "C" fn connected(task: *const Proc, _: *mut c_void, _: Done, _: *mut c_void) -> Status {
     // SAFETY: libpmix passes the process that connected.
-    unsafe { with_rank(task, |board, rank| board.set_joined(rank, true)) }
+    unsafe { tell(task, |rank| Event::Joined(rank, true)) }
 }
 
 unsafe extern "C" fn finalized(task: *const Proc, _: *mut c_void, _: Done, _: *mut c_void) -> Status {
     // SAFETY: libpmix passes the process that finalized.
-    unsafe { with_rank(task, |board, rank| board.set_joined(rank, false)) }
+    unsafe { tell(task, |rank| Event::Joined(rank, false)) }
 }
 
 unsafe extern "C" fn abort(
@@ -284,7 +285,7 @@ unsafe extern "C" fn abort(
 ) -> Status {
     // SAFETY: libpmix passes the process that aborted, and a callback with its context.
     unsafe {
-        with_rank(task, |board, rank| board.exchange.abort(status, &format!("rank {rank} called MPI_Abort")));
+        tell(task, |rank| Event::Abort(status, format!("rank {rank} called MPI_Abort")));
         done.inspect(|done| done(SUCCESS, context));
     }
     SUCCESS
@@ -300,7 +301,7 @@ unsafe extern "C" fn fence(
     gathered: Gathered,
     context: *mut c_void,
 ) -> Status {
-    let Some((board, fences)) = HOST.get() else { return ERROR };
+    let Some((helper, fences)) = HOST.get() else { return ERROR };
     // SAFETY: libpmix passes that many processes and bytes, or null for none.
     let (tasks, data) = unsafe {
         (
@@ -309,7 +310,7 @@ unsafe extern "C" fn fence(
         )
     };
     // An exchange takes every node, so a fence of only some ranks would wait for ever.
-    if !tasks.iter().any(|task| task.rank == RANK_WILDCARD) && tasks.len() != board.world.size() as usize {
+    if !tasks.iter().any(|task| task.rank == RANK_WILDCARD) && tasks.len() != helper.world.size() as usize {
         return NOT_SUPPORTED;
     }
     fences.send(Fence(data.to_vec(), gathered, context as usize)).map_or(ERROR, |()| SUCCESS)

@@ -3,6 +3,7 @@
 //! Starting it takes tens of milliseconds, and most steps never use it. So tasks are given the
 //! address of a gate, which relays to libpmix's own listener once there is one.
 
+pub mod host;
 mod library;
 
 use crate::board::Board;
@@ -107,6 +108,6 @@ impl Gate {
     fn start(&self) -> Result<SocketAddr, PmiError> {
         DirBuilder::new().mode(0o700).create(&self.board.world.dir)?;
         self.made_dir.store(true, Ordering::Release);
-        library::start(self.board.clone())
+        host::start(&self.board)
     }
 }

@@ -1,22 +1,36 @@
 //! Users and groups by name. A look-up can cross the network, so none is made until it is needed.
 
 use super::{Failure, Given};
-use nix::unistd::{Gid, Group, Uid, User};
+use nix::unistd::Uid;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::process::Command;
 
 pub fn me() -> u32 {
     Uid::current().as_raw()
 }
 
+/// A user's or a group's name and number. The client is linked statically, and so cannot load the
+/// system's name services itself.
+fn look_up(database: &str, key: &str) -> Option<(String, u32)> {
+    let output = Command::new("/usr/bin/getent").args(["--", database, key]).output().ok()?;
+    let mut fields = std::str::from_utf8(&output.stdout).ok()?.split(':');
+    Some((fields.next()?.to_owned(), fields.nth(1)?.parse().ok()?))
+}
+
+/// Takes no number for a name.
+pub fn uid_of_name(name: &str) -> Option<u32> {
+    look_up("passwd", name).filter(|(found, _)| found == name).map(|(_, uid)| uid)
+}
+
 pub fn uid(name: &str) -> Result<u32, Failure> {
-    let known = || User::from_name(name).ok()?.map(|user| user.uid.as_raw());
-    known().or(name.parse().ok()).ok_or_else(|| Failure::error(format!("Invalid user: {name}")))
+    let known = || Some(look_up("passwd", name)?.1);
+    name.parse().ok().or_else(known).ok_or_else(|| Failure::error(format!("Invalid user: {name}")))
 }
 
 pub fn gid(name: &str) -> Result<u32, Failure> {
-    let known = || Group::from_name(name).ok()?.map(|group| group.gid.as_raw());
-    known().or(name.parse().ok()).ok_or_else(|| Failure::error(format!("Invalid group: {name}")))
+    let known = || Some(look_up("group", name)?.1);
+    name.parse().ok().or_else(known).ok_or_else(|| Failure::error(format!("Invalid group: {name}")))
 }
 
 /// Whom `--user` or `--me` names.
@@ -31,7 +45,6 @@ pub fn chosen(given: &Given) -> Result<Vec<u32>, Failure> {
 
 pub fn group_name(gid: u32) -> String {
     thread_local!(static NAMES: RefCell<BTreeMap<u32, String>> = const { RefCell::new(BTreeMap::new()) });
-    let look_up =
-        || Group::from_gid(Gid::from_raw(gid)).ok().flatten().map_or(gid.to_string(), |group| group.name);
-    NAMES.with_borrow_mut(|names| names.entry(gid).or_insert_with(look_up).clone())
+    let find = || look_up("group", &gid.to_string()).map_or(gid.to_string(), |(name, _)| name);
+    NAMES.with_borrow_mut(|names| names.entry(gid).or_insert_with(find).clone())
 }
