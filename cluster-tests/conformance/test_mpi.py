@@ -97,13 +97,15 @@ def test_openmpi_5_by_srun(sh, openmpi5):
 @pytest.mark.muster_only
 @pytest.mark.skipif(os.geteuid() != 0, reason="a network namespace needs root")
 def test_openmpi_5_by_its_mpirun(sh, openmpi5):
-    """It uses loopback only where there is nothing else, so it gets a cluster in such a place."""
+    """Its daemons refuse loopback, so the cluster gets a network of its own that leads nowhere."""
     prefix, program = openmpi5
     mpirun = f"PATH={prefix}/bin:$PATH {FORGET_NODE} mpirun --bind-to none {program}"
     sh.write(
         "alone",
         f"""#!/bin/sh -e
-        ip link set lo up
+        ip link add near type veth peer name far
+        ip address add 198.18.0.1/24 dev near
+        for link in lo near far; do ip link set $link up; done
         trap 'muster dev down --dir c' EXIT
         muster dev up --dir c --from-slurm {HERE.parent}/rig/sites/hybrid
         . c/env

@@ -128,7 +128,11 @@ impl Driver {
             };
             self.core.advance(now());
             self.route_effects();
-            first.into_iter().chain(inbox.try_iter()).take(MAX_INPUTS_A_GROUP).for_each(|task| self.take(task));
+            first
+                .into_iter()
+                .chain(inbox.try_iter())
+                .take(MAX_INPUTS_A_GROUP)
+                .for_each(|task| self.take(task));
             self.await_quick_plan(inbox);
             let site = self.core.site();
             if !Arc::ptr_eq(&site, &self.site) {
@@ -152,7 +156,8 @@ impl Driver {
         self.planner.tell(|planning| planning.pass(request));
         let deadline = Instant::now() + QUICK_PASS;
         while self.core.expects_plan_within(QUICK_PASS)
-            && let Some(task) = deadline.checked_duration_since(Instant::now()).and_then(|left| inbox.recv_timeout(left).ok())
+            && let Some(task) =
+                deadline.checked_duration_since(Instant::now()).and_then(|left| inbox.recv_timeout(left).ok())
         {
             self.take(task);
         }

@@ -7,8 +7,8 @@ use muster_model::{
 use muster_store::{Store, StoreError};
 use muster_wire::{NodeSetup, ToNode};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::time::{Duration, Instant};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 
 /// A message holds no more launches than this, so that it stays under the size limit.
@@ -64,7 +64,9 @@ impl Sessions {
                 node: core.node_index(&name),
                 name,
                 sender,
-                unsent: Vec::new(), done_runs: Vec::new(), done_steps: Vec::new(),
+                unsent: Vec::new(),
+                done_runs: Vec::new(),
+                done_steps: Vec::new(),
                 samples: FxHashMap::default(),
             },
         );
@@ -135,8 +137,11 @@ impl Sessions {
 
     pub fn order(&mut self, node: u32, run: RunId, order: RunOrder) {
         if order == RunOrder::Forget {
- return self.done_with(node).into_iter().for_each(|session| session.done_runs.push((run, RunOrder::Forget)));
-}
+            return self
+                .done_with(node)
+                .into_iter()
+                .for_each(|session| session.done_runs.push((run, RunOrder::Forget)));
+        }
         let Some(unsent) = self.unsent_for(node) else { return };
         match unsent.last_mut() {
             Some(ToNode::Orders(orders)) => orders.push((run, order)),
@@ -152,8 +157,11 @@ impl Sessions {
 
     pub fn order_step(&mut self, node: u32, step: StepId, order: StepOrder) {
         if order == StepOrder::Forget {
- return self.done_with(node).into_iter().for_each(|session| session.done_steps.push((step, StepOrder::Forget)));
-}
+            return self
+                .done_with(node)
+                .into_iter()
+                .for_each(|session| session.done_steps.push((step, StepOrder::Forget)));
+        }
         let Some(unsent) = self.unsent_for(node) else { return };
         match unsent.last_mut() {
             Some(ToNode::StepOrders(orders)) => orders.push((step, order)),
