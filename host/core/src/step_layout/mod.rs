@@ -356,3 +356,6 @@ fn deal_evenly(mut count: u64, room: &[u64]) -> Option<Vec<u64>> {
     }
     (count == 0).then_some(dealt)
 }
+
+#[cfg(test)]
+mod tests;
