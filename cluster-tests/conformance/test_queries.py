@@ -159,3 +159,15 @@ def test_show_topology(sh):
     has(switches["spine"], Level="1", Switches="eth,leaf[1-2]")
     leaf = sh.lines(f"scontrol show hostnames '{switches['leaf1']['Nodes']}'")
     assert sorted(leaf) == ["gnode1", "ib01", "ib02"]
+
+
+def test_a_column_reads_the_same_whichever_others_are_asked_for(sh):
+    """Muster sends less of a waiting job when the columns allow it."""
+    blocker = sh.running("-w cpu01 --exclusive")
+    for options in ("-w cpu01 -J wait", "-H -p gpu,shared-gpu -t 9", "-H -N2 -n6 -J é", "-H -a 1-3"):
+        sh.submit(options)
+    sh.submit(f"-d afterok:{blocker}")
+    sh.expect("squeue -h -n wait -o %r", "Resources")
+    common = "%i|%A|%P|%j|%u|%U|%t|%T|%D|%C|%R|%r|%N|%l|%V"
+    listing = f"squeue -h -t PD -S i -o '{common}"
+    assert sh(f"{listing}'") == sh(f"{listing}#%Z' | cut -d'#' -f1") != ""

@@ -30,7 +30,7 @@ impl Chain {
     /// Hands the jobs straight to the core, which answers.
     pub fn submit(&mut self, owner: User, jobs: Vec<SubmitRequest>, reply: oneshot::Sender<Answers>) {
         let reviewed: Vec<_> = jobs.into_iter().map(|job| (job.key, self.admit(&owner, job))).collect();
-        self.core.answer(reply, move |driver| {
+        self.core.acknowledge(reply, move |driver| {
             reviewed.into_iter().map(|(key, job)| enter(driver, &owner, key, job)).collect()
         });
     }

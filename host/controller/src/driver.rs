@@ -39,8 +39,20 @@ impl Handle {
         let _ = self.0.send(Box::new(task));
     }
 
-    /// Sends what `task` gives to `reply`, once all that it did is durable.
-    pub fn answer<A: Send + 'static>(
+    /// Like [`Self::answer`], if the receiver does not go on to read the store.
+    pub fn acknowledge<A: Send + 'static>(
+        &self,
+        reply: oneshot::Sender<A>,
+        task: impl FnOnce(&mut Driver) -> A + Send + 'static,
+    ) {
+        self.tell(|driver| {
+            let answer = task(driver);
+            driver.when_durable.push(Box::new(|| drop(reply.send(answer))));
+        });
+    }
+
+    /// Sends what `task` gives to `reply`, once all that it did is durable and can be read.
+    fn answer<A: Send + 'static>(
         &self,
         reply: oneshot::Sender<A>,
         task: impl FnOnce(&mut Driver) -> A + Send + 'static,
@@ -83,6 +95,8 @@ pub struct Driver {
     admission: Worker<Chain>,
     events: Events,
     after_commit: Vec<Box<dyn FnOnce() + Send>>,
+    /// Answers whose receivers read nothing from the store, and so can go a little sooner.
+    when_durable: Vec<Box<dyn FnOnce() + Send>>,
     failure: Option<StoreError>,
 }
 
@@ -108,6 +122,7 @@ impl Driver {
             admission,
             events,
             after_commit: Vec::new(),
+            when_durable: Vec::new(),
             failure: None,
         };
         std::thread::Builder::new().name("core".into()).spawn(move || {
@@ -171,11 +186,11 @@ impl Driver {
         let writes = self.core.take_writes();
         if !writes.is_empty() {
             let began = Instant::now();
-            self.store.commit(writes)?;
+            self.store.commit_and(writes, || self.when_durable.drain(..).for_each(|release| release()))?;
             self.core.record_commit(began.elapsed());
         }
         self.sessions.flush(&self.store)?;
-        self.after_commit.drain(..).for_each(|release| release());
+        self.when_durable.drain(..).chain(self.after_commit.drain(..)).for_each(|release| release());
         Ok(())
     }
 

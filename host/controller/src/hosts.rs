@@ -126,6 +126,7 @@ fn is_public(request: &Request) -> bool {
     matches!(
         request,
         Jobs(_)
+            | BriefJobs(_)
             | Steps(_)
             | FollowStep(_)
             | History(_)

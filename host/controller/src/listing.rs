@@ -29,6 +29,23 @@ pub async fn queue(
     Ok(Ok(Reply::Done))
 }
 
+pub async fn brief_queue(
+    core: &Handle,
+    filter: JobFilter,
+    out: &mut FrameWriter<impl AsyncWrite + Unpin>,
+) -> Served {
+    let rows = or_refuse!(core.ask(move |driver| driver.core.list(&filter)).await.flatten());
+    // Taken by value, so that each row is dropped while it is still in the cache.
+    let mut rows = rows.into_iter();
+    while rows.len() > 0 {
+        let mut brief = BriefPage::default();
+        let others = rows.by_ref().take(4 * PAGE_JOBS).filter(|row| !row.add_to(&mut brief));
+        send_page(JobPage::new(now(), others.map(|row| (row.to_job(), row.spec))), out).await?;
+        out.push(&Reply::Brief(brief))?;
+    }
+    Ok(Ok(Reply::Done))
+}
+
 pub async fn steps(
     core: &Handle,
     filter: JobFilter,

@@ -38,6 +38,7 @@ impl Service {
         let core = &self.users.core;
         let reply = match request {
             Request::Jobs(filter) => listing::queue(core, filter, out).await?,
+            Request::BriefJobs(filter) => listing::brief_queue(core, filter, out).await?,
             Request::History(filter) => listing::history(core, &self.store, filter, out).await?,
             Request::Wait(job) => tokio::select! {
                 exit = self.wait(job) => exit.map(Reply::Ended),

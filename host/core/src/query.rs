@@ -31,6 +31,13 @@ impl Row {
         self.job.run()
     }
 
+    /// False if the job needs more than a brief page says.
+    pub fn add_to(&self, page: &mut BriefPage) -> bool {
+        self.pending
+            .as_ref()
+            .is_some_and(|outlook| page.add(&self.job, &self.spec, outlook.reason, outlook.priority))
+    }
+
     pub fn to_job(&self) -> Job {
         let mut job = Job::clone(&self.job);
         if let Some(outlook) = &self.pending {

@@ -22,6 +22,8 @@ pub struct Queue {
     groups: HashMap<(u32, Option<String>, Option<String>), u32>,
     pass_under_way: bool,
     pass_wanted: bool,
+    /// Whether the last plan started a job.
+    last_started: bool,
 }
 
 /// Passes alternate with plans: the next is asked for only once [`Core::apply_plan`] has been called.
@@ -55,9 +57,12 @@ impl Core {
         self.queue.pass_wanted = true;
     }
 
-    /// Whether a pass is under way, and the last one took no longer than this.
+    /// Whether a pass is under way that is likely to start a job within this time.
     pub fn expects_plan_within(&self, time: std::time::Duration) -> bool {
-        self.queue.pass_under_way && u128::from(self.counts.passes.last_us) <= time.as_micros()
+        let is_backed_up = !self.queue.waits.is_empty() && !self.queue.last_started;
+        self.queue.pass_under_way
+            && !is_backed_up
+            && u128::from(self.counts.passes.last_us) <= time.as_micros()
     }
 
     pub fn take_pass_request(&mut self) -> Option<PassRequest> {
@@ -81,7 +86,7 @@ impl Core {
     /// The planner has checked the plan against what it was told, so a start that does not fit now
     /// lost a race, and is dropped.
     pub fn apply_plan(&mut self, plan: Plan, took: std::time::Duration) {
-        self.queue.pass_under_way = false;
+        (self.queue.pass_under_way, self.queue.last_started) = (false, !plan.starts.is_empty());
         self.counts.passes.record(took);
         self.queue.waits = plan.waits.into_iter().map(|wait| (wait.job, wait)).collect();
         self.queue.ranks.extend(plan.ranks);

@@ -9,6 +9,7 @@ pub mod plan;
 pub mod record;
 
 mod action;
+mod brief;
 mod dependency;
 mod event;
 mod ids;
@@ -25,6 +26,7 @@ mod task_set;
 mod time;
 
 pub use action::*;
+pub use brief::*;
 pub use dependency::*;
 pub use event::*;
 pub use ids::*;

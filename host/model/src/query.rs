@@ -69,20 +69,22 @@ impl JobFilter {
         let among = |wanted: &[String], value: &Option<String>| {
             wanted.is_empty() || value.as_ref().is_some_and(|value| wanted.contains(value))
         };
-        let partitions = job
-            .allocation
-            .as_ref()
-            .map_or(request.partitions(), |given| std::slice::from_ref(&given.partition));
-        let mut nodes = job.allocation.iter().flat_map(|given| &given.nodes);
+        // Closures, so that a filter which asks nothing reads nothing.
+        let partitions = || {
+            job.allocation
+                .as_ref()
+                .map_or(request.partitions(), |given| std::slice::from_ref(&given.partition))
+        };
+        let nodes = || job.allocation.iter().flat_map(|given| &given.nodes);
         (self.uids.is_empty() || self.uids.contains(&spec.owner.uid))
-            && (self.partitions.is_empty() || partitions.iter().any(|name| self.partitions.contains(name)))
+            && (self.partitions.is_empty() || partitions().iter().any(|name| self.partitions.contains(name)))
             && among(&self.names, &request.name)
             && among(&self.accounts, &request.account)
             && among(&self.qos, &request.qos)
             && among(&self.wckeys, &request.wckey)
             && (self.licenses.is_empty()
                 || request.licenses().iter().any(|asked| self.licenses.contains(&asked.name)))
-            && (self.nodes.is_empty() || nodes.any(|share| self.nodes.binary_search(&share.node).is_ok()))
+            && (self.nodes.is_empty() || nodes().any(|share| self.nodes.binary_search(&share.node).is_ok()))
     }
 }
 

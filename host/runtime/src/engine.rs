@@ -116,6 +116,7 @@ impl Runtime {
             None => {
                 let component = Component::from_binary(&self.0.engine, bytes)
                     .map_err(|error| not_a_component(bytes, &error))?;
+                release_freed_memory();
                 let compiled = self.prepare(digest, &component)?;
                 self.write_cache(digest, &component)
                     .map_err(|source| PluginError::Cache { path: self.0.cache.clone(), source })?;
@@ -185,4 +186,11 @@ fn not_a_component(bytes: &[u8], error: &wasmtime::Error) -> PluginError {
         [0, b'a', b's', b'm', ..] => format!("{error:#}"),
         _ => "it does not begin as WebAssembly does".into(),
     })
+}
+
+/// The compiler frees tens of megabytes, which the allocator would keep for good.
+#[allow(unsafe_code)]
+fn release_freed_memory() {
+    // SAFETY: it takes no pointers, and any thread may call it.
+    unsafe { nix::libc::malloc_trim(0) };
 }

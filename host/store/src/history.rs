@@ -118,7 +118,7 @@ impl Store {
         }
         let removed = group.len();
         if removed > 0 {
-            self.0.commit(group)?;
+            self.0.commit(group, || ())?;
         }
         Ok(removed >= MAX_KEYS)
     }

@@ -56,7 +56,7 @@ impl Store {
             None if tree.is_empty() => {
                 let mut group = Group::default();
                 group.put(Key::of(Kind::Format), Some(&FORMAT))?;
-                tree.commit(group)?;
+                tree.commit(group, || ())?;
             }
             None => return Err(StoreError::Damaged("it names no format".into())),
         }
@@ -65,6 +65,11 @@ impl Store {
 
     /// Once this returns, all of the writes will survive a power cut. After an error, none may.
     pub fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.commit_and(writes, || ())
+    }
+
+    /// `when_durable` is called as soon as they will, which may be before they can be read.
+    pub fn commit_and(&self, writes: Vec<Write>, when_durable: impl FnOnce()) -> Result<(), StoreError> {
         let mut group = Group::default();
         for write in writes {
             match write {
@@ -88,7 +93,7 @@ impl Store {
                 Write::Roster(roster) => group.put(Key::of(Kind::Roster), Some(&roster))?,
             }
         }
-        self.0.commit(group)
+        self.0.commit(group, when_durable)
     }
 
     /// What the core is loaded from, with the jobs that finished after `finished_since`.

@@ -83,7 +83,7 @@ fn a_store_of_a_later_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let mut group = Group::default();
     group.put(Key::of(Kind::Format), Some(&(FORMAT + 1))).unwrap();
-    Tree::open(folder.path()).unwrap().commit(group).unwrap();
+    Tree::open(folder.path()).unwrap().commit(group, || ()).unwrap();
     // sled's own threads let go of its lock a moment after it is dropped.
     let error = std::iter::repeat_with(|| Store::open(folder.path()).err())
         .take(100_000)

@@ -17,7 +17,7 @@ use std::sync::Arc;
 /// holds up to 16 values, which at this size stay clear of that.
 const PIECE_BYTES: usize = 3500;
 /// sled uses about four times this.
-const CACHE_BYTES: u64 = 32 << 20;
+const CACHE_BYTES: u64 = 16 << 20;
 /// Begins a value that is kept in pieces. MessagePack never uses this byte.
 const IN_PIECES: u8 = 0xc1;
 
@@ -124,11 +124,12 @@ impl Tree {
         self.db.is_empty()
     }
 
-    pub fn commit(&self, group: Group) -> Result<(), StoreError> {
+    pub fn commit(&self, group: Group, when_durable: impl FnOnce()) -> Result<(), StoreError> {
         let writer = &mut *self.writer.lock();
         writer.last_group += 1;
         let journal = &mut writer.journal;
         if journal.append(writer.last_group, &rmp_serde::to_vec(&group.0)?).map_err(sled::Error::from)? {
+            when_durable();
             return self.apply(group, writer.last_group);
         }
         let mut batch = sled::Batch::default();
@@ -139,7 +140,7 @@ impl Tree {
             }
         }
         self.db.apply_batch(batch)?;
-        self.checkpoint(writer)
+        self.checkpoint(writer).map(|()| when_durable())
     }
 
     /// For a group that the journal has. It needs no batch, which would have sled write at once:

@@ -13,6 +13,8 @@ pub enum Request {
     /// Gives pages, in rising order of id. Refused if it names jobs and none of them is known.
     /// Recently finished jobs are included unless the states leave them out.
     Jobs(JobFilter),
+    /// The same jobs, in no order, and those that allow it in `Brief` pages.
+    BriefJobs(JobFilter),
     /// Gives pages, in no order.
     History(HistoryFilter),
     /// Gives `Cluster`.
@@ -105,6 +107,7 @@ pub enum Reply {
     Refused(Refusal),
     Submitted(Vec<Result<Submitted, Refusal>>),
     Jobs(JobPage),
+    Brief(BriefPage),
     Cluster(Box<ClusterView>),
     Acted(Acted),
     /// The worst exit among the tasks. A job that ended without running counts as `Code(1)`.
@@ -127,7 +130,10 @@ pub enum Reply {
 impl Reply {
     /// Whether more replies to the same request follow.
     pub fn has_more(&self) -> bool {
-        matches!(self, Self::Jobs(_) | Self::Granted(_) | Self::Waiting | Self::StepStarted(_))
+        matches!(
+            self,
+            Self::Jobs(_) | Self::Brief(_) | Self::Granted(_) | Self::Waiting | Self::StepStarted(_)
+        )
     }
 }
 

@@ -8,6 +8,7 @@ use muster_model::{Acted, ClusterView, JobAction, JobFilter, JobPage, JobRef, Jo
 use muster_wire::{Client, ClientError, Reply, Request};
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub struct Daemon {
     client: Client,
@@ -37,23 +38,12 @@ impl Daemon {
 
     pub fn next(&mut self) -> Result<Reply, Failure> {
         let reply = self.client.next();
-        self.settle(reply)
-    }
-
-    fn settle(&self, reply: Result<Reply, ClientError>) -> Result<Reply, Failure> {
-        match reply {
-            Ok(Reply::Refused(refusal)) => Err(Failure::refusal(self.lead, refusal)),
-            Ok(reply) => Ok(reply),
-            Err(error @ ClientError::Protocol(_)) => Err(Failure::bare(format_args!("{}{error}", self.lead))),
-            Err(error) => {
-                Err(Failure::refusal(self.lead, RefusalCode::Unavailable.because(error.to_string())))
-            }
-        }
+        settle(self.lead, reply)
     }
 
     pub fn call(&mut self, request: &Request) -> Result<Reply, Failure> {
         let reply = self.client.call(request);
-        self.settle(reply)
+        settle(self.lead, reply)
     }
 
     pub fn unexpected(&self) -> Failure {
@@ -116,6 +106,35 @@ impl Daemon {
         Ok(())
     }
 
+    /// Like [`Self::each_job`], for a listing that shows only what a [`muster_model::BriefPage`] has.
+    pub fn each_job_briefly(
+        &mut self,
+        filter: JobFilter,
+        context: &Rc<Context>,
+        mut show: impl FnMut(&JobRow),
+    ) -> Outcome {
+        let mut brief =
+            JobRow::new(Default::default(), Default::default(), Default::default(), context.clone());
+        let mut reply = self.call(&Request::BriefJobs(filter))?;
+        loop {
+            match reply {
+                Reply::Jobs(JobPage { now, specs, jobs, .. }) => {
+                    for job in jobs {
+                        let at = specs
+                            .binary_search_by_key(&job.spec, |spec| spec.id)
+                            .map_err(|_| self.unexpected())?;
+                        show(&JobRow::new(job, specs[at].clone(), now, context.clone()));
+                    }
+                }
+                Reply::Brief(page) => page
+                    .each(&mut brief, |row| (&mut row.job, Arc::make_mut(&mut row.spec)), &mut show)
+                    .ok_or_else(|| self.unexpected())?,
+                _ => return Ok(()),
+            }
+            reply = self.next()?;
+        }
+    }
+
     /// A row for each script and step that runs, among the jobs of `filter` that are `named`.
     pub fn running_steps(
         &mut self,
@@ -142,5 +161,15 @@ impl Daemon {
         let mut rows = Vec::new();
         self.each_job(request, context, |row| rows.push(row))?;
         Ok(rows)
+    }
+}
+
+/// Turns a refusal, or a failure to get an answer, into Slurm's words.
+pub fn settle(lead: &str, reply: Result<Reply, ClientError>) -> Result<Reply, Failure> {
+    match reply {
+        Ok(Reply::Refused(refusal)) => Err(Failure::refusal(lead, refusal)),
+        Ok(reply) => Ok(reply),
+        Err(error @ ClientError::Protocol(_)) => Err(Failure::bare(format_args!("{}{error}", lead))),
+        Err(error) => Err(Failure::refusal(lead, RefusalCode::Unavailable.because(error.to_string()))),
     }
 }

@@ -7,6 +7,10 @@ use crate::spelling::{Cause, items};
 pub struct Order<R: 'static>(Vec<(&'static Field<R>, bool)>);
 
 impl<R> Order<R> {
+    pub fn fields(&self) -> impl Iterator<Item = &'static Field<R>> {
+        self.0.iter().map(|(field, _)| *field)
+    }
+
     /// `P,t,-p`. A field is a letter or a long name, and a run of letters is each of them.
     pub fn parse(list: &str, fields: &'static [Field<R>]) -> Result<Self, Cause> {
         let mut keys = Vec::new();

@@ -64,6 +64,9 @@ const OPTIONS: &[Opt] = &[
 /// An array with more tasks is printed as it is expanded, since sorting it would need all its lines at once.
 const MAX_SORTED_TASKS: u32 = 100_000;
 
+/// The fields that a brief page is enough for.
+const BRIEF_LETTERS: &str = "iAPjuUtTMDCRrNlpQV";
+
 fn main(args: Vec<String>) -> Outcome {
     let given = COMMAND.parse(args)?;
     if given.has("helpformat") {
@@ -97,6 +100,10 @@ fn main(args: Vec<String>) -> Outcome {
         daemon.context(as_json || layout.shows(&["Cluster", "Requeue"]), job_row::chosen_units(&given)?)?;
     let (steps, by_task, by_partition) = (given.has("steps"), given.has("array"), given.has("priority"));
 
+    let mut used = layout.columns.iter().map(|column| column.field).chain(order.fields());
+    let is_brief = !(as_json || steps || by_task || by_partition)
+        && used.all(|field| BRIEF_LETTERS.contains(field.letter));
+
     cli::iterate(&given, || {
         let mut each = |take: &mut dyn FnMut(JobRow)| match filter.clone() {
             None => Ok(()),
@@ -111,17 +118,22 @@ fn main(args: Vec<String>) -> Outcome {
             return if steps { json::print_steps(&rows) } else { json::print_jobs(&rows) };
         }
         let (mut listing, mut huge) = (Listing::new(&layout, &order), Vec::new());
-        let mut add = |row: JobRow| match row.task_count() {
-            2..=MAX_SORTED_TASKS if by_task => {
-                listing.add_each_task(row);
+        match filter.clone().filter(|_| is_brief) {
+            Some(filter) => daemon.each_job_briefly(filter, &context, |row| listing.add(row))?,
+            None => {
+                let mut add = |row: JobRow| match row.task_count() {
+                    2..=MAX_SORTED_TASKS if by_task => listing.add_each_task(row),
+                    2.. if by_task => huge.push(row),
+                    _ => listing.add(&row),
+                };
+                each(&mut |row| match row.partition_names() {
+                    names @ [_, _, ..] if by_partition => {
+                        names.iter().for_each(|name| add(in_partition(&row, name)))
+                    }
+                    _ => add(row),
+                })?;
             }
-            2.. if by_task => huge.push(row),
-            _ => listing.add(&row),
-        };
-        each(&mut |row| match row.partition_names() {
-            names @ [_, _, ..] if by_partition => names.iter().for_each(|name| add(in_partition(&row, name))),
-            _ => add(row),
-        })?;
+        }
         let mut text = Text::default();
         if !given.has("noheader") {
             if given.has("long") || given.has("iterate") {
