@@ -154,6 +154,8 @@ fn a_step_ends_at_its_own_time_limit_and_the_job_goes_on() {
     let [output, error] = [(); 2].map(|()| tempfile::tempfile().unwrap());
     let streams =
         Streams { input: None, input_route: Route::Nowhere, output, error, label: false, only: [None; 2] };
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _entered = runtime.enter();
     let _hub = venue.open(&world, streams, drop).unwrap();
     cluster.expect(&format!("sacct -j {job} -nP -o State | xargs"), "RUNNING RUNNING TIMEOUT");
 }

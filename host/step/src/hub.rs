@@ -1,7 +1,7 @@
 //! The client's end of a step.
 //!
-//! One thread carries the helpers' links, one writes what they print, and one reads the input. The last two
-//! block on files that the client was handed, which it may not make non-blocking.
+//! It runs on the client's own runtime. A thread costs a short step much of its time, so one is made only for
+//! input or output that may block: the client was handed those files, and may not make them non-blocking.
 
 use crate::link::{Link, Port};
 use crate::{FromHelper, Hello, Labels, Route, Stream, Ticket, ToHelper};
@@ -15,6 +15,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -22,6 +23,7 @@ use tokio::io::{AsyncReadExt, Take};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
 
 const INPUT_CHUNK_BYTES: usize = 64 << 10;
 /// How far input may run ahead of the slowest task that takes it.
@@ -84,7 +86,7 @@ impl Venue {
         })
     }
 
-    /// Serves the helpers of these steps for as long as the process lasts.
+    /// Serves the helpers of these steps for as long as the runtime that it is called in runs.
     pub fn open(
         self,
         world: &[Step],
@@ -94,17 +96,16 @@ impl Venue {
         let shares = || world.iter().flat_map(|step| &step.nodes);
         let (links, ports): (Vec<_>, Vec<_>) = shares().map(|_| Link::new()).unzip();
         let (deliver, heard) = mpsc::channel(16);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         self.listener.set_nonblocking(true)?;
-        let listener = runtime.block_on(async { UnixListener::from_std(self.listener) })?;
-        thread::Builder::new()
-            .spawn(move || runtime.block_on(accept(listener, self.ticket.secret, links, deliver)))?;
+        tokio::spawn(accept(UnixListener::from_std(self.listener)?, self.ticket.secret, links, deliver));
 
         let Streams { input, input_route, output, error, label, only } = streams;
         let takes_input = |ranks: &[u32]| ranks.iter().any(|&rank| input_route.reaches_client(rank));
         let ahead = shares().map(|share| takes_input(&share.ranks).then_some(0)).collect();
         let feed = Arc::new(Feed { ahead: Mutex::new(ahead), taken: Condvar::new(), ports: ports.clone() });
-        if let Some(input) = input {
+        if input.as_ref().is_some_and(is_null) {
+            feed.pass(0, ToHelper::InputEnd);
+        } else if let Some(input) = input {
             let (feed, tell) = (feed.clone(), tell.clone());
             thread::Builder::new()
                 .spawn(move || feed.run(input).unwrap_or_else(|error| tell(Event::Failed(error))))?;
@@ -112,7 +113,7 @@ impl Venue {
         let labels = label.then(|| Labels::new(world.iter().map(Step::tasks).sum()));
         let (contributions, done) = (vec![VecDeque::new(); ports.len()], vec![false; ports.len()]);
         let ear = Ear { files: [Some(output), Some(error)], only, labels, feed, contributions, done };
-        thread::Builder::new().spawn(move || ear.run(heard, tell))?;
+        tokio::spawn(ear.run(heard, tell));
         Ok(Hub { ports })
     }
 }
@@ -190,7 +191,9 @@ impl Feed {
             match input.read(&mut chunk) {
                 Ok(0) => break Ok(()),
                 Ok(count) => self.pass(count, ToHelper::Input(Bytes::copy_from_slice(&chunk[..count]))),
-                Err(error) if is_passing(&error) => await_ready(&input, PollFlags::POLLIN),
+                Err(error) if is_passing(&error) => {
+                    _ = is_ready(&input, PollFlags::POLLIN, PollTimeout::NONE)
+                }
                 Err(_) if input.is_terminal() => thread::sleep(Duration::from_millis(250)),
                 // `nohup` leaves an input that cannot be read.
                 Err(error) if error.raw_os_error() == Some(nix::libc::EBADF) => break Ok(()),
@@ -234,11 +237,11 @@ struct Ear {
 }
 
 impl Ear {
-    fn run(mut self, mut heard: mpsc::Receiver<(usize, FromHelper)>, tell: impl Fn(Event)) {
-        while let Some((helper, message)) = heard.blocking_recv() {
+    async fn run(mut self, mut heard: mpsc::Receiver<(usize, FromHelper)>, tell: impl Fn(Event)) {
+        while let Some((helper, message)) = heard.recv().await {
             match message {
                 FromHelper::Printed { rank, stream, bytes } => {
-                    self.print(rank, stream, &bytes).unwrap_or_else(|error| tell(Event::Failed(error)));
+                    self.print(rank, stream, bytes).await.unwrap_or_else(|error| tell(Event::Failed(error)));
                 }
                 FromHelper::InputTaken(count) => self.feed.credit(helper, Some(count)),
                 FromHelper::Started => tell(Event::Started),
@@ -252,27 +255,25 @@ impl Ear {
                 FromHelper::Done => {
                     self.done[helper] = true;
                     self.feed.credit(helper, None);
+                    self.feed.ports[helper].post(ToHelper::Goodbye);
+                    // So that the goodbye leaves before the client does.
+                    tokio::task::yield_now().await;
                     let finished = self.done.iter().all(|&done| done).then_some(Event::Finished);
                     finished.or_else(|| self.gather()).into_iter().for_each(&tell);
-                    self.feed.ports[helper].post(ToHelper::Goodbye);
                 }
             }
         }
     }
 
-    fn print(&mut self, rank: u32, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    async fn print(&mut self, rank: u32, stream: Stream, bytes: Bytes) -> io::Result<()> {
         let is_wanted = self.only[stream as usize].is_none_or(|only| only == rank);
-        let Some(mut file) = self.files[stream as usize].take_if(|_| is_wanted) else { return Ok(()) };
-        let labelled = self.labels.as_mut().map(|labels| labels.apply(rank, stream, bytes));
-        let mut rest = labelled.as_deref().unwrap_or(bytes);
-        while !rest.is_empty() {
-            match file.write(rest) {
-                Ok(count) => rest = &rest[count..],
-                Err(error) if is_passing(&error) => await_ready(&file, PollFlags::POLLOUT),
-                Err(error) => return Err(error),
-            }
-        }
-        self.files[stream as usize] = Some(file);
+        let Some(file) = self.files[stream as usize].take_if(|_| is_wanted) else { return Ok(()) };
+        let labelled = self.labels.as_mut().map(|labels| labels.apply(rank, stream, &bytes));
+        let bytes = labelled.map_or(bytes, Bytes::from);
+        let fits =
+            bytes.len() <= nix::libc::PIPE_BUF && is_ready(&file, PollFlags::POLLOUT, PollTimeout::ZERO);
+        let write = move || write_all(&file, &bytes).map(|()| file);
+        self.files[stream as usize] = Some(if fits { write() } else { spawn_blocking(write).await? }?);
         Ok(())
     }
 
@@ -297,6 +298,22 @@ fn is_passing(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
 
-fn await_ready(file: &File, event: PollFlags) {
-    let _ = poll(&mut [PollFd::new(file.as_fd(), event)], PollTimeout::NONE);
+fn is_ready(file: &File, event: PollFlags, patience: PollTimeout) -> bool {
+    poll(&mut [PollFd::new(file.as_fd(), event)], patience) == Ok(1)
+}
+
+fn write_all(mut file: &File, mut rest: &[u8]) -> io::Result<()> {
+    while !rest.is_empty() {
+        match file.write(rest) {
+            Ok(count) => rest = &rest[count..],
+            Err(error) if is_passing(&error) => _ = is_ready(file, PollFlags::POLLOUT, PollTimeout::NONE),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+fn is_null(file: &File) -> bool {
+    file.metadata()
+        .is_ok_and(|it| it.file_type().is_char_device() && it.rdev() == nix::sys::stat::makedev(1, 3))
 }

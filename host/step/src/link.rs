@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 const WINDOW_BYTES: usize = 4 << 20;
@@ -91,11 +91,11 @@ impl<T: Serialize> Link<T> {
     pub async fn carry<U: DeserializeOwned, V>(
         &mut self,
         mut reader: FrameReader<impl AsyncRead + Unpin>,
-        mut writer: impl AsyncWrite + Unpin,
+        writer: impl AsyncWrite + Unpin,
         deliver: &mpsc::Sender<V>,
         wrap: impl Fn(U) -> V,
     ) -> Result<(), WireError> {
-        let Self { queue, unconfirmed, received } = self;
+        let (Self { queue, unconfirmed, received }, mut writer) = (self, BufWriter::new(writer));
         // What the other side has of ours, and what we owe it word of.
         let (theirs, mut confirmed) = watch::channel(None);
         let (ours, mut to_confirm) = watch::channel(*received);
@@ -142,6 +142,9 @@ impl<T: Serialize> Link<T> {
                 if since_asking >= CONFIRM_EVERY_BYTES {
                     since_asking = 0;
                     writer.write_all(&frame(&Packet::<T>::Confirm)?).await?;
+                }
+                if !caught_up || queue.is_empty() || unconfirmed.bytes >= WINDOW_BYTES {
+                    writer.flush().await?;
                 }
             }
         };

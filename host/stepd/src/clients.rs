@@ -115,9 +115,7 @@ impl Clients {
         if meeting.host.name == self.node {
             return Ok(relay::enter(meeting.place, nix::unistd::geteuid().as_raw()).await);
         }
-        let stream = local::connect(&self.socket)?;
-        stream.set_nonblocking(true)?;
-        let mut stream = UnixStream::from_std(stream)?;
+        let mut stream = local::connect_async(&self.socket)?;
         FrameWriter::new(&mut stream).send(&Request::Dial(meeting.clone())).await?;
         match FrameReader::new(&mut stream).read().await?.ok_or(WireError::Truncated)? {
             Reply::Refused(refusal) => Ok(Err(refusal)),

@@ -1,6 +1,6 @@
 //! The client's side of the local socket. It blocks, since starting a runtime would cost more than a call.
 
-use crate::{Framing, Reply, Request, WireError, local};
+use crate::{FrameReader, FrameWriter, Framing, Reply, Request, WireError, local};
 use muster_model::RefusalCode;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -102,6 +102,45 @@ impl Client {
                 return Ok(reply);
             }
             self.fill().map_err(ClientError::Interrupted)?;
+        }
+    }
+
+    /// For a request that [`Request::outlasts_outages`], from within a runtime: hands over each reply as it
+    /// comes. If the connection breaks it asks again, so a reply may come twice.
+    pub async fn follow(&self, mut request: Request, mut take: impl FnMut(Reply)) -> Result<(), ClientError> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let exchange = async {
+                let mut stream = local::connect_async(&self.path)?;
+                FrameWriter::new(&mut stream).send(&request).await?;
+                let mut replies = FrameReader::new(stream);
+                loop {
+                    let reply = replies.read::<Reply>().await?.ok_or(WireError::Truncated)?;
+                    match &reply {
+                        Reply::Refused(refusal) if refusal.code == RefusalCode::Unavailable => {
+                            return Ok(false);
+                        }
+                        Reply::StepStarted(world) => {
+                            request = Request::FollowStep(world.iter().map(|step| step.id).collect())
+                        }
+                        _ => {}
+                    }
+                    let has_more = reply.has_more();
+                    take(reply);
+                    if !has_more {
+                        return Ok(true);
+                    }
+                }
+            };
+            match exchange.await {
+                Ok(true) => return Ok(()),
+                Err(WireError::Io(cause)) if !self.may_come_back(&cause) => {
+                    return Err(ClientError::Unreachable { path: self.path.clone(), cause });
+                }
+                Ok(false) | Err(WireError::Io(_) | WireError::Truncated) => tokio::time::sleep(pause).await,
+                Err(error) => return Err(error.into()),
+            }
+            pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 

@@ -44,6 +44,13 @@ pub fn connect(path: &Path) -> io::Result<std::os::unix::net::UnixStream> {
     with_address(path, |address| std::os::unix::net::UnixStream::connect(address))
 }
 
+/// As [`connect`], for use in a runtime.
+pub fn connect_async(path: &Path) -> io::Result<UnixStream> {
+    let stream = connect(path)?;
+    stream.set_nonblocking(true)?;
+    UnixStream::from_std(stream)
+}
+
 /// A path that is too long for a socket address is reached through a handle on its folder.
 fn with_address<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match (path.parent(), path.file_name()) {

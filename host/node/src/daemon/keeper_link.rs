@@ -8,7 +8,6 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
-use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::task::JoinHandle;
 
@@ -48,9 +47,7 @@ impl KeeperLink {
     }
 
     async fn greet(folder: &Path) -> Result<Option<(Self, Vec<Kept>)>, WireError> {
-        let stream = local::connect(&folder.join(SOCKET))?;
-        stream.set_nonblocking(true)?;
-        let (read, write) = UnixStream::from_std(stream)?.into_split();
+        let (read, write) = local::connect_async(&folder.join(SOCKET))?.into_split();
         let (mut reader, mut runs) = (FRAMING.reader(read), Vec::new());
         loop {
             match reader.read().await? {

@@ -6,7 +6,7 @@ mod given;
 mod opt;
 pub mod users;
 
-pub use daemon::Daemon;
+pub use daemon::{Daemon, settle};
 pub use failure::{Failure, Outcome, say, warn};
 pub use given::{Entry, Given, Source};
 pub use opt::{Opt, Support, find_word, no_effect, refused, works};

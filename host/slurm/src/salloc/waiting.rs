@@ -1,10 +1,19 @@
-//! Waiting for signals, the controller and a step's helpers all at once. Each has a thread that posts here.
+//! Waiting for signals, the controller and a step's helpers all at once, on one thread.
 
-use crate::cli::{Daemon, Failure};
-use muster_wire::{Reply, Request};
+#![allow(unsafe_code)]
+
+use crate::cli::Failure;
+use muster_wire::{Client, Reply, Request};
+use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
-use std::sync::mpsc;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use std::cell::RefCell;
+use std::io;
+use std::mem::ManuallyDrop;
 use std::time::Instant;
+use tokio::io::unix::AsyncFd;
+use tokio::runtime::{EnterGuard, Runtime};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 pub enum Happening {
     Signal(Signal),
@@ -12,62 +21,76 @@ pub enum Happening {
     Step(muster_step::Event),
 }
 
+/// Its tasks run only during [`Self::next`].
 pub struct Inbox {
-    pub sender: mpsc::Sender<Happening>,
-    receiver: mpsc::Receiver<Happening>,
+    pub sender: UnboundedSender<Happening>,
+    receiver: RefCell<UnboundedReceiver<Happening>>,
+    /// Dropping it would wait for a write that may never end.
+    runtime: ManuallyDrop<Runtime>,
 }
 
 impl Inbox {
     /// Takes over these signals, but for any that are ignored, as under `nohup`. Make it before any thread.
     pub fn new(signals: &[Signal]) -> Result<Self, Failure> {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let ignored = status
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-        let is_heeded = |signal: &Signal| ignored.unwrap_or(0) >> (*signal as i32 - 1) & 1 == 0;
-        let signals: SigSet = signals.iter().copied().filter(is_heeded).collect();
-        signals.thread_block().map_err(Failure::error)?;
-        let (sender, receiver) = mpsc::channel();
-        let inbox = Self { sender, receiver };
-        inbox.spawn(move |post| {
-            while signals.wait().is_ok_and(|signal| post.send(Happening::Signal(signal)).is_ok()) {}
-        })?;
-        Ok(inbox)
+        let make = || {
+            let signals: SigSet = signals.iter().copied().filter(|&signal| !is_ignored(signal)).collect();
+            signals.thread_block()?;
+            let file = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let (sender, receiver) = unbounded_channel();
+            runtime.spawn(post_signals(file, sender.clone()));
+            Ok::<_, io::Error>(Self {
+                sender,
+                receiver: receiver.into(),
+                runtime: ManuallyDrop::new(runtime),
+            })
+        };
+        make().map_err(Failure::error)
     }
 
     /// Posts each reply to a request. If the connection breaks, it asks again, so a reply may come twice.
-    pub fn follow(&self, lead: &'static str, mut request: Request) -> Result<(), Failure> {
-        let mut daemon = Daemon::unchecked(lead)?;
-        self.spawn(move |post| {
-            let mut reply = daemon.call(&request);
-            loop {
-                let has_more = reply.as_ref().is_ok_and(Reply::has_more);
-                if let Ok(Reply::StepStarted(world)) = &reply {
-                    request = Request::FollowStep(world.iter().map(|step| step.id).collect());
-                }
-                if post.send(Happening::Reply(reply)).is_err() || !has_more {
-                    return;
-                }
-                reply = match daemon.next() {
-                    Err(failure) if failure.is(muster_model::RefusalCode::Unavailable) => {
-                        daemon.call(&request)
-                    }
-                    reply => reply,
-                };
-            }
-        })
+    pub fn follow(&self, lead: &'static str, request: Request) -> Result<(), Failure> {
+        let (client, sender) = (Client::from_env().map_err(Failure::error)?, self.sender.clone());
+        self.runtime.spawn(async move {
+            let post = |reply| drop(sender.send(Happening::Reply(crate::cli::settle(lead, reply))));
+            client.follow(request, |reply| post(Ok(reply))).await.unwrap_or_else(|error| post(Err(error)));
+        });
+        Ok(())
     }
 
     /// None if the time comes first.
     pub fn next(&self, until: Option<Instant>) -> Option<Happening> {
-        match until {
-            Some(time) => self.receiver.recv_timeout(time.saturating_duration_since(Instant::now())).ok(),
-            None => self.receiver.recv().ok(),
-        }
+        let mut receiver = self.receiver.borrow_mut();
+        self.runtime.block_on(async {
+            match until {
+                Some(time) => tokio::time::timeout_at(time.into(), receiver.recv()).await.ok()?,
+                None => receiver.recv().await,
+            }
+        })
     }
 
-    fn spawn(&self, work: impl FnOnce(mpsc::Sender<Happening>) + Send + 'static) -> Result<(), Failure> {
-        let post = self.sender.clone();
-        std::thread::Builder::new().spawn(move || work(post)).map(drop).map_err(Failure::error)
+    /// For starting tasks of another crate.
+    pub fn enter(&self) -> EnterGuard<'_> {
+        self.runtime.enter()
+    }
+}
+
+async fn post_signals(file: SignalFd, sender: UnboundedSender<Happening>) -> io::Result<()> {
+    // SAFETY: a SignalFd owns its descriptor, and this one is never replaced.
+    let file = unsafe { AsyncFd::register(file) }?;
+    loop {
+        file.readable().await?.clear_ready();
+        while let Some(caught) = file.get_ref().read_signal()? {
+            let _ = sender.send(Happening::Signal(Signal::try_from(caught.ssi_signo as i32)?));
+        }
+    }
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: a sigaction of zeros is valid, and with no new action the call only writes the old one.
+    unsafe {
+        let mut action = std::mem::zeroed::<libc::sigaction>();
+        libc::sigaction(signal as i32, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -74,9 +74,12 @@ pub fn watch(
     inbox: &Inbox,
 ) -> Result<Exit, Failure> {
     let (post, raw) = (inbox.sender.clone(), manner.is_terminal.then(Raw::enter).flatten());
-    let hub = venue
-        .open(world, streams, move |event| drop(post.send(Happening::Step(event))))
-        .map_err(Failure::error)?;
+    let hub = {
+        let _runtime = inbox.enter();
+        venue
+            .open(world, streams, move |event| drop(post.send(Happening::Step(event))))
+            .map_err(Failure::error)?
+    };
     let mut watch = Watch {
         world,
         manner,
