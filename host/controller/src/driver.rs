@@ -1,6 +1,7 @@
 //! The thread that owns the core. Nothing leaves it before the writes up to it are durable.
 
 use crate::admission::Chain;
+use crate::crowd::Crowd;
 use crate::events::Events;
 use crate::now;
 use crate::planning::Planning;
@@ -135,19 +136,18 @@ impl Driver {
 
     fn run(&mut self, inbox: &mpsc::Receiver<Task<Self>>) -> Result<(), StoreError> {
         self.with_history(Core::resume);
+        let mut crowd = Crowd::default();
         loop {
             let timer = self.core.next_timer().map(|at| Duration::from_millis(at.0.saturating_sub(now().0)));
             let first = match inbox.recv_timeout(timer.unwrap_or(MAX_SLEEP).min(MAX_SLEEP)) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 received => received.ok(),
             };
+            crowd.linger();
             self.core.advance(now());
             self.route_effects();
-            first
-                .into_iter()
-                .chain(inbox.try_iter())
-                .take(MAX_INPUTS_A_GROUP)
-                .for_each(|task| self.take(task));
+            let group = first.into_iter().chain(inbox.try_iter()).take(MAX_INPUTS_A_GROUP);
+            let inputs = group.map(|task| self.take(task)).count();
             self.await_quick_plan(inbox);
             let site = self.core.site();
             if !Arc::ptr_eq(&site, &self.site) {
@@ -155,6 +155,7 @@ impl Driver {
                 self.admission.tell(|chain| chain.site = site);
             }
             self.commit()?;
+            crowd.record(inputs > 1);
         }
     }
 

@@ -4,6 +4,7 @@
 //! hooks have a thread each, so that a slow plugin holds up only its own kind of work.
 
 mod admission;
+mod crowd;
 mod driver;
 mod events;
 mod hosts;

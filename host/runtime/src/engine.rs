@@ -86,10 +86,14 @@ impl Runtime {
 
     /// Every built-in plugin.
     pub fn built_in(&self) -> Result<Vec<Compiled>, PluginError> {
+        // Two at a time and no more, since the engine keeps the scratch memory of each compiler.
+        let (first, second) = BUILT_IN.split_at(BUILT_IN.len() / 2);
+        let compile =
+            |half: &[&[u8]]| half.iter().map(|bytes| self.compile(bytes)).collect::<Result<Vec<_>, _>>();
         std::thread::scope(|scope| {
-            let threads: Vec<_> = BUILT_IN.iter().map(|bytes| scope.spawn(|| self.compile(bytes))).collect();
-            let panicked = |_| PluginError::Engine("the compiler panicked".into());
-            threads.into_iter().map(|thread| thread.join().map_err(panicked)?).collect()
+            let (second, first) = (scope.spawn(|| compile(second)), compile(first));
+            Ok([first?, second.join().map_err(|_| PluginError::Engine("the compiler panicked".into()))??]
+                .concat())
         })
     }
 

@@ -12,6 +12,9 @@ use std::path::Path;
 /// Small beside sled's segments of 512 KiB, so that sled reuses no segment between two syncs.
 const CAPACITY: usize = 128 << 10;
 
+/// A group's number and bytes.
+pub type Entry = (u64, Vec<u8>);
+
 /// Each entry is a checksum of the rest, its group's number, its length and its bytes.
 pub struct Journal {
     file: File,
@@ -21,14 +24,14 @@ pub struct Journal {
 impl Journal {
     /// Also gives the whole entries from the start, for as long as their numbers count up. The
     /// caller syncs the file and its folder, and has sled sync before it appends.
-    pub fn open(path: &Path) -> io::Result<(Self, Vec<(u64, Vec<u8>)>)> {
+    pub fn open(path: &Path) -> io::Result<(Self, Vec<Entry>)> {
         let mut file =
             File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         // Real zeros, since a write into a hole has to allocate.
         file.write_all_at(&vec![0; CAPACITY.saturating_sub(bytes.len())], bytes.len() as u64)?;
-        let (mut entries, mut rest) = (Vec::<(u64, Vec<u8>)>::new(), &bytes[..]);
+        let (mut entries, mut rest) = (Vec::<Entry>::new(), &bytes[..]);
         while let Some((number, group, after)) =
             read_entry(rest).filter(|(number, ..)| entries.last().is_none_or(|(last, _)| *number == last + 1))
         {

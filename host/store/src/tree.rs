@@ -1,6 +1,6 @@
 //! sled, with the precautions that it needs.
 
-use crate::journal::Journal;
+use crate::journal::{Entry, Journal};
 use crate::keys::{Key, Kind};
 use crate::{StoreError, io_at};
 use bytes::Bytes;
@@ -100,7 +100,7 @@ impl Tree {
         Ok(tree)
     }
 
-    fn replay(&self, entries: Vec<(u64, Vec<u8>)>) -> Result<(), StoreError> {
+    fn replay(&self, entries: Vec<Entry>) -> Result<(), StoreError> {
         let writer = &mut *self.writer.lock();
         writer.last_group = self.get(&Key::of(Kind::Group))?.unwrap_or(0);
         for (number, bytes) in entries {
