@@ -132,3 +132,27 @@ def test_a_missing_libpmix_is_named_only_when_it_is_needed(sh, allreduce):
     missing = {"MUSTER_LIBPMIX": "/nowhere/libpmix.so.2"}
     check(sh(f"srun {TWO_BY_TWO} {allreduce['mpich']}", env=missing), SPREAD)
     assert "PMIx needs libpmix" in sh.fails(f"srun {TWO_BY_TWO} {allreduce['openmpi']}", env=missing)
+
+
+@pytest.mark.muster_only
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_a_rank_that_ends_before_it_joins_ends_the_step(sh, allreduce, mpi):
+    rank = f"[ $SLURM_PROCID = 0 ] || exit 1; exec {allreduce[mpi]}"
+    assert "ended without joining" in sh.fails(f"srun -w ib01 -n2 sh -c '{rank}'")
+
+
+@pytest.mark.muster_only
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_a_lone_task_runs_mpi_programs_one_after_another(sh, allreduce, mpi):
+    program = allreduce[mpi]
+    lines = sh.lines(f"srun -w ib01 sh -c '{program}; {program} 7 >/dev/null; {program}'")
+    assert lines == ["rank=0 size=1 sum=1 node=ib01"] * 2
+
+
+@pytest.mark.muster_only
+def test_a_steps_mpi_variables_reach_no_job_or_step_that_it_starts(sh):
+    count = "env | grep -c ^PMI || true"
+    sh.write("inner", f"#!/bin/sh\n{count}\n")
+    sh.write("outer", "#!/bin/sh\nsbatch -QW -o job inner; srun --overlap -n1 --mpi=none ./inner\n")
+    assert sh("srun -n2 sh -c '[ $SLURM_PROCID = 1 ] || ./outer'") == "0"
+    assert sh.read("job") == "0"

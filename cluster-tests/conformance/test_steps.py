@@ -3,6 +3,8 @@
 import re
 import signal
 
+import pytest
+
 WHERE = "sh -c 'echo $SLURM_PROCID:$SLURMD_NODENAME:$SLURM_LOCALID' | sort -n | xargs"
 
 
@@ -167,3 +169,11 @@ def test_an_interactive_job_has_steps_and_no_script(sh):
         f"{job}|COMPLETED||1:0 {job}.0|FAILED|1|",
     )
     assert sh.job(job)["BatchFlag"] == "0"
+
+
+@pytest.mark.muster_only
+def test_steps_side_by_side_get_different_gpus_of_a_job_that_asked_for_each_task(sh):
+    task = "echo $CUDA_VISIBLE_DEVICES >> seen; until [ $(wc -l < seen) = 4 ]; do sleep 0.1; done"
+    steps = f"for i in 1 2 3 4; do srun -n1 --exact sh -c '{task}' & done; wait"
+    sh.batch("-p gpu -w gnode1 -n4 --gpus-per-task=1", steps)
+    assert sorted(sh.read("seen").split()) == ["0", "1", "2", "3"]

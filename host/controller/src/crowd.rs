@@ -1,9 +1,14 @@
 //! Notices when inputs come faster than commits, so that it pays to gather them.
 
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 /// How long a crowded controller lets inputs gather. A lone caller never waits for it.
 const LINGER: Duration = Duration::from_millis(1);
+/// Callers wait for their answers, so waiting for many more would leave the machine idle.
+const FULL_ENOUGH: usize = 3;
+/// A group is committed once it has this many inputs, however many more are waiting.
+const MAX_GROUP: usize = 256;
 /// A gap after which the crowd has gone.
 const LULL: Duration = Duration::from_millis(10);
 /// How many crowded groups, less the others, make a crowd. One `srun` alone makes a few.
@@ -16,13 +21,18 @@ pub struct Crowd {
 }
 
 impl Crowd {
-    /// Called when the first input of a group has come.
-    pub fn linger(&mut self) {
+    /// Adds what is waiting to a group. In a crowd it also waits a little, until the group is worth its commit.
+    pub fn gather<T>(&mut self, group: &mut Vec<T>, inbox: &Receiver<T>) {
         if self.last_group.is_none_or(|last| last.elapsed() > LULL) {
             self.score = 0;
         }
-        if self.score >= THRESHOLD {
-            std::thread::sleep(LINGER);
+        let began = Instant::now();
+        loop {
+            group.extend(inbox.try_iter().take(MAX_GROUP - group.len()));
+            if self.score < THRESHOLD || group.len() >= FULL_ENOUGH || began.elapsed() >= LINGER {
+                return;
+            }
+            std::thread::sleep(LINGER / 4);
         }
     }
 

@@ -19,8 +19,6 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
-/// A group is committed once it has this many inputs, however many more are waiting.
-const MAX_INPUTS_A_GROUP: usize = 256;
 /// About as long as a commit or two.
 const QUICK_PASS: Duration = Duration::from_micros(500);
 /// The longest sleep, so that timers survive a step of the clock.
@@ -143,11 +141,11 @@ impl Driver {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 received => received.ok(),
             };
-            crowd.linger();
+            let mut group = Vec::from_iter(first);
+            crowd.gather(&mut group, inbox);
             self.core.advance(now());
             self.route_effects();
-            let group = first.into_iter().chain(inbox.try_iter()).take(MAX_INPUTS_A_GROUP);
-            let inputs = group.map(|task| self.take(task)).count();
+            let inputs = group.into_iter().map(|task| self.take(task)).count();
             self.await_quick_plan(inbox);
             let site = self.core.site();
             if !Arc::ptr_eq(&site, &self.site) {

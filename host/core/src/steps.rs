@@ -52,6 +52,11 @@ impl Core {
                 world.push(Step::clone(&known.step));
                 continue;
             }
+            // Steps that run side by side must not be given the same devices.
+            let per_task = entry.spec.request.gres().iter().filter(|gres| gres.per == Per::Task).cloned();
+            let inherited = Some(per_task.collect::<Vec<_>>())
+                .filter(|gres| !gres.is_empty() && request.exact && !request.overlap);
+            let request = &StepRequest { gres: request.gres.clone().or(inherited), ..request.clone() };
             let planned = Planned::new(request, &entry.job, allocation, &entry.spec.request)?;
             let earlier = || world.iter().filter(|step| step.id.run.job == id);
             let number = entry.job.steps + earlier().count() as u32;

@@ -2,7 +2,7 @@
 
 use crate::{Exchange, World, mapping};
 use parking_lot::{Condvar, Mutex};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
@@ -21,7 +21,10 @@ struct State {
     node_values: HashMap<String, String>,
     at_barrier: usize,
     barriers: u64,
-    joined: HashSet<u32>,
+    /// Those that have joined, each with whether it has yet to finalize.
+    joined: HashMap<u32, bool>,
+    /// A rank that ended without joining.
+    never_joined: Option<u32>,
 }
 
 impl Board {
@@ -30,16 +33,31 @@ impl Board {
     }
 
     pub fn set_joined(&self, rank: u32, joined: bool) {
-        let ranks = &mut self.state.lock().joined;
-        if joined {
-            ranks.insert(rank)
-        } else {
-            ranks.remove(&rank)
-        };
+        let mut state = self.state.lock();
+        state.joined.insert(rank, joined);
+        self.abort_if_stranded(&state);
     }
 
-    pub fn has_joined(&self, rank: u32) -> bool {
-        self.state.lock().joined.contains(&rank)
+    /// Whether the task leaves others waiting, since it joined and did not finalize.
+    pub fn end(&self, rank: u32) -> bool {
+        let mut state = self.state.lock();
+        let joined = state.joined.get(&rank).copied();
+        state.never_joined = state.never_joined.or(joined.is_none().then_some(rank));
+        self.abort_if_stranded(&state);
+        joined == Some(true) && self.world.size() > 1
+    }
+
+    /// A task's call to abort. One that is alone ends by itself, and may have a shell around it.
+    pub fn abort(&self, status: i32, message: &str) {
+        if self.world.size() > 1 {
+            self.exchange.abort(status, message);
+        }
+    }
+
+    fn abort_if_stranded(&self, state: &State) {
+        if let Some(rank) = state.never_joined.filter(|_| state.joined.values().any(|&joined| joined)) {
+            self.abort(1, &format!("MPI is waiting for rank {rank}, which ended without joining"));
+        }
     }
 
     pub fn put(&self, key: &str, value: &str) {

@@ -115,7 +115,8 @@ pub struct Server {
 impl Server {
     pub fn start(world: World, offer: Offer, exchange: Arc<dyn Exchange>) -> Result<Self, PmiError> {
         let board = Arc::new(Board::new(world, exchange));
-        let offers_pmi = matches!(offer, Offer::Auto | Offer::Pmi);
+        // Alone, MPICH needs no server, and with one it could run only once in a task such as a shell.
+        let offers_pmi = offer == Offer::Pmi || offer == Offer::Auto && board.world.size() > 1;
         let (mut ours, mut theirs) = (Vec::new(), HashMap::new());
         for &rank in board.world.local_ranks().iter().filter(|_| offers_pmi) {
             let (our_end, their_end) = UnixStream::pair()?;
@@ -157,7 +158,7 @@ impl Server {
 
     /// Whether the task had joined and left without finalizing, so that the others would wait for ever.
     pub fn task_ended(&self, rank: u32) -> bool {
-        self.board.has_joined(rank)
+        self.board.end(rank)
     }
 }
 

@@ -54,7 +54,7 @@ pub fn serve(board: &Board, rank: u32, mut socket: &UnixStream) -> io::Result<()
                 "finalize_ack rc=0".into()
             }
             "abort" => {
-                board.exchange.abort(
+                board.abort(
                     field(line, "exitcode").parse().unwrap_or(1),
                     &format!("rank {rank} called MPI_Abort"),
                 );

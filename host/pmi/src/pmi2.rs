@@ -33,7 +33,7 @@ pub fn serve(board: &Board, rank: u32, reader: &mut impl Read, mut writer: impl 
             }
             "finalize" => board.set_joined(rank, false),
             "abort" => {
-                board.exchange.abort(1, &format!("rank {rank} aborted: {}", field("msg")));
+                board.abort(1, &format!("rank {rank} aborted: {}", field("msg")));
                 continue;
             }
             _ => (status, answer) = (1, "errmsg=not supported;".into()),

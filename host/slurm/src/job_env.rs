@@ -23,13 +23,25 @@ const INHERITED: &str = "CLUSTER_NAME CPUS_ON_NODE CPUS_PER_GPU CPUS_PER_TASK GT
     LOCALID NNODES NODEID NODELIST NODE_ALIASES NPROCS NTASKS NTASKS_PER_NODE OVERCOMMIT PRIO_PROCESS PROCID \
     RESTART_COUNT SHARDS_ON_NODE SUBMIT_DIR SUBMIT_HOST TASKS_PER_NODE TASK_PID WORKING_CLUSTER";
 
+/// Whether a variable leads a task to its own step's PMI servers, and so must not reach another step.
+pub fn is_for_mpi(name: &[u8]) -> bool {
+    const NAMES: &str = "PMI_FD PMI_RANK PMI_SIZE PMI_JOBID PMIX_NAMESPACE PMIX_RANK PMIX_HOSTNAME PMIX_SECURITY_MODE \
+        PMIX_GDS_MODULE PMIX_BFROP_BUFFER_TYPE";
+    name.starts_with(b"PMI")
+        && (name.starts_with(b"PMIX_SERVER_") || NAMES.split(' ').any(|known| known.as_bytes() == name))
+}
+
 /// Whether a variable describes the job that it was submitted from, and so must not reach the new one.
 pub fn is_inherited(name: &[u8]) -> bool {
     let Some(rest) = name.strip_prefix(b"SLURM_") else {
-        return matches!(
-            name,
-            b"SLURMD_NODENAME" | b"CUDA_VISIBLE_DEVICES" | b"ROCR_VISIBLE_DEVICES" | b"GPU_DEVICE_ORDINAL"
-        );
+        return is_for_mpi(name)
+            || matches!(
+                name,
+                b"SLURMD_NODENAME"
+                    | b"CUDA_VISIBLE_DEVICES"
+                    | b"ROCR_VISIBLE_DEVICES"
+                    | b"GPU_DEVICE_ORDINAL"
+            );
     };
     INHERITED_PREFIXES.iter().any(|prefix| rest.starts_with(prefix.as_bytes()))
         || INHERITED.split(' ').any(|known| known.as_bytes() == rest)

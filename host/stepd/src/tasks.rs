@@ -61,6 +61,7 @@ impl<'a> Starter<'a> {
         };
         let mut environment: BTreeMap<OsString, OsString> =
             work.environment.split(|&byte| byte == 0).filter_map(entry).collect();
+        environment.retain(|name, _| !muster_slurm::job_env::is_for_mpi(name.as_bytes()));
         let place =
             Place { cluster: &brief.cluster, job: &brief.job, spec: &brief.spec, step: &brief.step, share };
         let given = |name: &str| Some(environment.get(OsStr::new(name))?.to_string_lossy().into_owned());

@@ -1,7 +1,11 @@
 //! The thin client. It answers to Slurm's command names too.
 
+#![no_main]
+
 use clap::{Parser, Subcommand};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use std::ffi::{OsStr, OsString};
+use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -31,7 +35,26 @@ enum Command {
     Adopt(muster::adopt::Command),
 }
 
-fn main() -> ExitCode {
+/// In place of Rust's own start, which reads `/proc/self/maps` and maps a signal stack: a twentieth
+/// of what a whole `sbatch` takes.
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C" fn main() -> std::ffi::c_int {
+    // SAFETY: ignoring a signal installs no handler. A closed pipe is then an error, as Rust has it.
+    let _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
+    // If a standard stream is closed, a socket would get its number and its output.
+    while let Ok(null) =
+        nix::fcntl::open("/dev/null", nix::fcntl::OFlag::O_RDWR, nix::sys::stat::Mode::empty())
+        && std::os::fd::AsRawFd::as_raw_fd(&null) <= 2
+    {
+        std::mem::forget(null);
+    }
+    let code = run();
+    let _ = std::io::stdout().flush();
+    (0..=u8::MAX).find(|&number| ExitCode::from(number) == code).map_or(1, Into::into)
+}
+
+fn run() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     if arguments.get(1).is_some_and(|first| first == muster_step::HELPER_COMMAND) {
         return muster_stepd::main();

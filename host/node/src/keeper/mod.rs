@@ -81,7 +81,9 @@ fn kill_all(jobs: &mut Jobs) {
 }
 
 async fn serve(folder: &Path, lock: &Lock, signals: SignalFd) -> Result<(), NodeError> {
-    let id = getrandom::u64()
+    let mut random = [0; 8];
+    let id = getrandom::getrandom(&mut random)
+        .map(|()| u64::from_ne_bytes(random))
         .map_err(|error| std::io::Error::other(error.to_string()))
         .doing("draw an id")?
         .max(1);

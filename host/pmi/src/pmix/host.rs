@@ -43,8 +43,19 @@ impl Line {
     }
 }
 
-/// Starts the process, and gives the address where libpmix listens.
-pub fn start(board: &Arc<Board>) -> Result<SocketAddr, PmiError> {
+/// A running libpmix. Dropping it hangs up, at which its process ends.
+pub struct Host {
+    pub address: SocketAddr,
+    line: UnixStream,
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        let _ = self.line.shutdown(std::net::Shutdown::Both);
+    }
+}
+
+pub fn start(board: &Arc<Board>) -> Result<Host, PmiError> {
     // Two lines, since tasks come and go while a fence waits.
     let ((mut events, input), (mut fences, output)) = (Line::pair()?, Line::pair()?);
     let entries = board
@@ -69,11 +80,12 @@ pub fn start(board: &Arc<Board>) -> Result<SocketAddr, PmiError> {
     );
     events.send(&board.world)?;
     let address = events.receive::<Result<SocketAddr, String>>()?.map_err(PmiError::Host)?;
+    let line = events.0.get_ref().try_clone()?;
     let (for_events, for_fences) = (board.clone(), board.clone());
     let hear = move |events: &mut Line| {
         match events.receive()? {
             Event::Joined(rank, joined) => for_events.set_joined(rank, joined),
-            Event::Abort(status, message) => for_events.exchange.abort(status, &message),
+            Event::Abort(status, message) => for_events.abort(status, &message),
         }
         events.send(&())
     };
@@ -83,7 +95,7 @@ pub fn start(board: &Arc<Board>) -> Result<SocketAddr, PmiError> {
     };
     spawn(move || while hear(&mut events).is_ok() {})?;
     spawn(move || while gather(&mut fences).is_ok() {})?;
-    Ok(address)
+    Ok(Host { address, line })
 }
 
 /// The step's helper, as libpmix's process sees it.

@@ -8,11 +8,12 @@ mod library;
 
 use crate::board::Board;
 use crate::{PmiError, spawn};
+use host::Host;
+use parking_lot::Mutex;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::DirBuilderExt;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 /// A client looks for the newest of these that it knows.
@@ -23,8 +24,8 @@ pub struct Gate {
     pub listener: TcpListener,
     address: SocketAddr,
     board: Arc<Board>,
-    server: OnceLock<Result<SocketAddr, PmiError>>,
-    made_dir: AtomicBool,
+    server: OnceLock<Result<Host, PmiError>>,
+    made_dir: Mutex<bool>,
 }
 
 /// The names of the nodes, which to PMIx must differ even if two parts of a step share a host.
@@ -47,7 +48,7 @@ impl Gate {
             listener,
             board,
             server: OnceLock::new(),
-            made_dir: AtomicBool::new(false),
+            made_dir: Mutex::new(false),
         })
     }
 
@@ -77,15 +78,18 @@ impl Gate {
     }
 
     pub fn clean_up(&self) {
-        if self.made_dir.load(Ordering::Acquire) {
+        if *self.made_dir.lock() {
             // Nobody is left to tell, and the folder is beneath the job's own.
             let _ = fs::remove_dir_all(&self.board.world.dir);
         }
     }
 
     fn relay(&self, mut caller: TcpStream) -> io::Result<()> {
-        let mut server = match self.server.get_or_init(|| self.start()) {
-            Ok(address) => TcpStream::connect(address)?,
+        // A lone task may be a shell that runs many programs, and libpmix takes no rank back that it lost.
+        let own = OnceLock::new();
+        let host = if self.board.world.size() == 1 { &own } else { &self.server };
+        let mut server = match host.get_or_init(|| self.start()) {
+            Ok(host) => TcpStream::connect(host.address)?,
             Err(error) => {
                 // A task names its namespace when it connects. Anything else must not end the step.
                 let (mut greeting, name) = ([0; 1024], self.board.world.name.as_bytes());
@@ -105,9 +109,12 @@ impl Gate {
         io::copy(&mut server, &mut caller).and(caller.shutdown(Shutdown::Write))
     }
 
-    fn start(&self) -> Result<SocketAddr, PmiError> {
-        DirBuilder::new().mode(0o700).create(&self.board.world.dir)?;
-        self.made_dir.store(true, Ordering::Release);
+    fn start(&self) -> Result<Host, PmiError> {
+        let mut made_dir = self.made_dir.lock();
+        if !*made_dir {
+            DirBuilder::new().mode(0o700).create(&self.board.world.dir)?;
+            *made_dir = true;
+        }
         host::start(&self.board)
     }
 }

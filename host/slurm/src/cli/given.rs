@@ -62,6 +62,12 @@ impl Given {
 
     pub fn from_environment(command: &'static Command) -> Self {
         let mut given = Self::new(command);
+        // Most callers have none, and reading the tables is a good part of a short command's work.
+        let could_be_option =
+            |name: &[u8]| name.starts_with(b"S") && name.contains(&b'_') && !name.starts_with(b"SSH_");
+        if !std::env::vars_os().any(|(name, _)| could_be_option(name.as_encoded_bytes())) {
+            return given;
+        }
         for opt in command.all_options() {
             for name in opt.variables().map(|name| command.variable(name)) {
                 let Some(value) = std::env::var_os(name) else { continue };

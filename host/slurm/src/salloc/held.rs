@@ -109,7 +109,7 @@ pub fn busy(lead: &str, cause: &str) -> Failure {
 
 pub fn random_key() -> Result<u128, Failure> {
     let mut key = [0; 16];
-    getrandom::fill(&mut key).map_err(Failure::error)?;
+    getrandom::getrandom(&mut key).map_err(Failure::error)?;
     Ok(u128::from_ne_bytes(key))
 }
 
