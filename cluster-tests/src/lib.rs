@@ -134,7 +134,13 @@ impl Cluster {
         command
             .args(["--norc", "-c", &format!("set -o pipefail; . \"$0\" || exit; {line}")])
             .arg(self.dir().join("env"));
-        command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(self.path("")).stdin(Stdio::null());
+        // The steps of a real cluster cross hosts. The conformance suite takes the shortcut.
+        command
+            .env_clear()
+            .env("MUSTER_ALWAYS_RELAY", "1")
+            .env("PATH", "/usr/bin:/bin")
+            .current_dir(self.path(""))
+            .stdin(Stdio::null());
         command
     }
 

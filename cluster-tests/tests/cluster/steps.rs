@@ -186,3 +186,28 @@ fn every_job_has_a_hostfile_and_one_of_several_nodes_a_port_of_its_own() {
     assert_eq!(cluster.batch("-N2 --export=ALL,MASTER_PORT=1", "srun show | uniq"), "n1 n2 n1 1");
     assert_eq!(cluster.batch("-N2", "sbatch -Q -W -w n2 -o inner --wrap ./show; cat inner"), "n2 none none");
 }
+
+#[test]
+fn a_step_that_follows_in_the_same_helper_inherits_nothing_from_the_one_before() {
+    let cluster = Cluster::small();
+    cluster.script("heavy", "echo $PPID >> helpers; big=$(head -c 60000000 /dev/zero | tr '\\0' x); exit 3");
+    cluster.script("light", "echo $PPID >> $1/helpers; echo ${MARK-unset} $PWD $(umask) $(ls /proc/self/fd)");
+    let body = "here=$PWD; umask 022
+                for try in $(seq 50); do
+                    rm -f helpers; (umask 077; MARK=1 srun -n1 heavy 2> /dev/null); srun -n1 -D / $here/light $here > seen
+                    [ $(uniq helpers | wc -l) = 1 ] && exec srun -n2 printenv PMI_SIZE
+                done";
+    assert_eq!(cluster.batch("-N1 -n2", body), "2\n2");
+    assert_eq!(cluster.read("seen"), "unset / 0022 0 1 2 3");
+    let row = |name| {
+        cluster.sh(&format!("sacct -nP --units=K -o JobName,ExitCode,MaxRSS | grep ^{name} | tail -1"))
+    };
+    let peak = |row: &str| row.rsplit('|').next().unwrap().trim_end_matches('K').parse::<f64>().unwrap();
+    let (heavy, light) = (row("heavy"), row("light"));
+    assert!(
+        heavy.contains("|3:0|") && light.contains("|0:0|") && peak(&light) < peak(&heavy) / 2.0,
+        "{heavy} {light}"
+    );
+    let helper = cluster.sh("uniq helpers").parse().unwrap();
+    assert!(!is_alive(helper));
+}

@@ -1,9 +1,9 @@
-//! What a node daemon tells a step's helper, on its standard input: a [`Brief`], and then [`Order`]s.
+//! What a node daemon tells a step's helper, on its standard input: [`Order`]s, of which the first begins a step.
 //!
-//! That input is a socket, on which the helper answers once, as it ends, with the worst [`Exit`] of its tasks.
+//! That input is a socket, on which the helper gives an [`Answer`] when the step is over, and then waits.
 
 use bytes::Bytes;
-use muster_model::{Exit, JobSpec, Launch, StepLaunch, StopCause};
+use muster_model::{Exit, JobSpec, Launch, StepLaunch, StopCause, Usage};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -36,8 +36,18 @@ pub struct Brief {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
+    Begin(Box<Brief>),
     Stop(StopCause),
     Signal(i32),
     /// A packed [`crate::Ticket`].
     Attach(Bytes),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    /// The worst among its tasks.
+    pub exit: Exit,
+    pub usage: Usage,
+    /// The step has left no mark on the helper, which can run another.
+    pub can_stay: bool,
 }

@@ -25,6 +25,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+/// Has a cluster on one machine carry its steps' streams as a real one would, for tests and timings.
+const ALWAYS_RELAY_VARIABLE: &str = "MUSTER_ALWAYS_RELAY";
 const INPUT_CHUNK_BYTES: usize = 64 << 10;
 /// How far input may run ahead of the slowest task that takes it.
 const INPUT_WINDOW_BYTES: usize = 4 << 20;
@@ -78,11 +80,13 @@ impl Venue {
     /// `host` is this one.
     pub fn new(host: Host) -> io::Result<Self> {
         let mut random = [[0; 16]; 2];
-        getrandom::fill(random.as_flattened_mut()).map_err(|error| io::Error::other(error.to_string()))?;
+        getrandom::getrandom(random.as_flattened_mut())
+            .map_err(|error| io::Error::other(error.to_string()))?;
+        let always_relay = std::env::var_os(ALWAYS_RELAY_VARIABLE).is_some();
         let [place, secret] = random.map(u128::from_ne_bytes);
         Ok(Self {
             listener: relay::listen(place)?,
-            ticket: Ticket { meeting: Meeting { host, place }, secret },
+            ticket: Ticket { meeting: Meeting { host, place }, secret, always_relay },
         })
     }
 

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 pub struct Ticket {
     pub meeting: Meeting,
     pub secret: u128,
+    /// Other nodes go through the daemons even if they share the client's machine.
+    #[serde(default)]
+    pub always_relay: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -48,7 +48,13 @@ impl Clients {
         let mut ports = self.ports();
         if ports.len() < MAX_CLIENTS {
             ports.push(port.clone());
-            tokio::spawn(self.clone().keep(link, ticket, helper, Client { port: port.clone(), is_first }));
+            let (this, client) = (self.clone(), Client { port: port.clone(), is_first });
+            tokio::spawn(async move {
+                tokio::select! {
+                    () = this.heard.closed() => {}
+                    () = this.keep(link, ticket, helper, client) => {}
+                }
+            });
         }
         port
     }
@@ -81,13 +87,7 @@ impl Clients {
     }
 
     /// Silence from the daemons never ends a step. Only word that its client has gone does.
-    async fn keep(
-        self: Arc<Self>,
-        mut link: Link<FromHelper>,
-        ticket: Ticket,
-        helper: usize,
-        client: Client,
-    ) {
+    async fn keep(&self, mut link: Link<FromHelper>, ticket: Ticket, helper: usize, client: Client) {
         let (mut last_seen, mut pause) = (Instant::now(), FIRST_PAUSE);
         while client.is_first || last_seen.elapsed() < ONLOOKER_PATIENCE {
             match self.dial(&ticket).await {
@@ -111,9 +111,17 @@ impl Clients {
         let _ = self.heard.send(Heard::Gone(client)).await;
     }
 
-    async fn dial(&self, Ticket { meeting, .. }: &Ticket) -> Result<Result<UnixStream, Refusal>, WireError> {
-        if meeting.host.name == self.node {
-            return Ok(relay::enter(meeting.place, nix::unistd::geteuid().as_raw()).await);
+    async fn dial(
+        &self,
+        Ticket { meeting, always_relay, .. }: &Ticket,
+    ) -> Result<Result<UnixStream, Refusal>, WireError> {
+        // Several daemons may share a machine. The place's name is random, so it is here only if the client is.
+        let is_own_node = meeting.host.name == self.node;
+        if is_own_node || !always_relay {
+            let entered = relay::enter(meeting.place, nix::unistd::geteuid().as_raw()).await;
+            if is_own_node || entered.is_ok() {
+                return Ok(entered);
+            }
         }
         let mut stream = local::connect_async(&self.socket)?;
         FrameWriter::new(&mut stream).send(&Request::Dial(meeting.clone())).await?;

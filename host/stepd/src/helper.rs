@@ -5,10 +5,10 @@ use crate::mpi::Mpi;
 use crate::streams::{Inflow, non_blocking};
 use crate::system::{self, Reaped};
 use crate::tasks::{Starter, Task};
-use muster_model::{Exit, Step, StepShare, StopCause};
+use muster_model::{Exit, Step, StepShare, StopCause, Usage};
 use muster_slurm::task_env;
-use muster_step::{Brief, FromHelper, Order, Payload, TIMED_OUT, ToHelper, Work, unpack};
-use muster_wire::FrameReader;
+use muster_step::{Answer, Brief, FromHelper, Order, Payload, TIMED_OUT, ToHelper, Work, unpack};
+use muster_wire::{FrameReader, FrameWriter};
 use nix::unistd::Pid;
 use std::collections::HashMap;
 use std::io;
@@ -16,7 +16,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use tokio::net::UnixStream;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -37,21 +37,41 @@ struct Helper<'a> {
     /// For each task that has ended, until its output and its exit have been queued.
     reporting: JoinSet<()>,
     worst: Exit,
+    usage: Usage,
     has_children: bool,
     kill_at: Option<Instant>,
     timed_out: bool,
     has_said_done: bool,
 }
 
-/// `pmi_slot` has the number at which tasks look for their PMI socket.
-pub async fn run(pmi_slot: OwnedFd) -> io::Result<Exit> {
+/// What the helper hears from outside any one step.
+struct Senses {
+    children: Signal,
+    term: Signal,
+    orders: FrameReader<UnixStream>,
+    /// It has the number at which tasks look for their PMI socket, until a step uses it.
+    pmi_slot: Option<OwnedFd>,
+}
+
+pub async fn serve(pmi_slot: OwnedFd) -> io::Result<()> {
     system::take_charge()?;
-    let (mut children, mut term) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+    let (children, term) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
     // Caught and dropped: the terminal that it makes for a task sends this as it closes.
     let _hangup = signal(SignalKind::hangup())?;
     let orders = non_blocking(io::stdin().as_fd().try_clone_to_owned()?)?;
-    let mut orders = FrameReader::new(UnixStream::from_std(orders.into())?);
-    let brief: Brief = orders.read().await.map_err(io::Error::other)?.ok_or(io::ErrorKind::UnexpectedEof)?;
+    let orders = FrameReader::new(UnixStream::from_std(orders.into())?);
+    let mut senses = Senses { children, term, orders, pmi_slot: Some(pmi_slot) };
+    while let Some(order) = senses.orders.read().await.map_err(io::Error::other)? {
+        // Any other order was for a step that has ended.
+        if let Order::Begin(brief) = order {
+            let answer = run(&brief, &mut senses).await?;
+            FrameWriter::new(senses.orders.get_mut()).send(&answer).await.map_err(io::Error::other)?;
+        }
+    }
+    Ok(())
+}
+
+async fn run(brief: &Brief, Senses { children, term, orders, pmi_slot }: &mut Senses) -> io::Result<Answer> {
     let Payload { ticket, work, .. } = unpack(&brief.step.payload).map_err(io::Error::other)?;
 
     let shares = brief
@@ -70,12 +90,16 @@ pub async fn run(pmi_slot: OwnedFd) -> io::Result<Exit> {
     tokio::task::yield_now().await;
 
     let (over, is_over) = watch::channel(false);
-    let mut helper = Helper::new(&brief, share, clients.clone());
-    let started =
-        Mpi::start(&brief, place, work.mpi.as_deref(), work.environment.clone(), first).and_then(|mpi| {
-            helper.mpi = mpi;
-            helper.start(&work, is_over, pmi_slot)
-        });
+    let mut helper = Helper::new(brief, share, clients.clone());
+    let is_alone = brief.step.world.iter().map(Step::tasks).sum::<u32>() == 1;
+    let offers_mpi = work.mpi.as_deref().map_or(!is_alone, |offer| offer != "none");
+    let slot = pmi_slot.take_if(|_| offers_mpi);
+    let mpi =
+        offers_mpi.then(|| Mpi::start(brief, place, work.mpi.as_deref(), work.environment.clone(), first));
+    let started = mpi.transpose().and_then(|mpi| {
+        helper.mpi = mpi.unwrap_or_default();
+        helper.start(&work, is_over, slot)
+    });
     if let Err(error) = started {
         helper.worst = Exit::Code(1);
         clients.post(&FromHelper::Abort { status: 1, message: format!("{}: {error}", brief.node) });
@@ -96,7 +120,10 @@ pub async fn run(pmi_slot: OwnedFd) -> io::Result<Exit> {
                 helper.has_said_done = true;
             }
             if !helper.has_children && helper.has_said_done && clients.are_gone() {
-                return Ok(if helper.timed_out { TIMED_OUT } else { helper.worst });
+                let exit = if helper.timed_out { TIMED_OUT } else { helper.worst };
+                // A PMI server and a terminal each last as long as the process.
+                let can_stay = !offers_mpi && work.terminal.is_none();
+                return Ok(Answer { exit, usage: helper.usage, can_stay });
             }
         }
         tokio::select! {
@@ -139,6 +166,7 @@ impl<'a> Helper<'a> {
             running: HashMap::new(),
             reporting: JoinSet::new(),
             worst: Exit::Code(0),
+            usage: Usage::default(),
             has_children: false,
             kill_at: None,
             timed_out: false,
@@ -147,15 +175,20 @@ impl<'a> Helper<'a> {
     }
 
     /// An error means that no task was started.
-    fn start(&mut self, work: &Work, over: watch::Receiver<bool>, mut pmi_slot: OwnedFd) -> io::Result<()> {
+    fn start(
+        &mut self,
+        work: &Work,
+        over: watch::Receiver<bool>,
+        mut pmi_slot: Option<OwnedFd>,
+    ) -> io::Result<()> {
         let variables =
             self.brief.task_variables.as_ref().map_err(|cause| io::Error::other(cause.clone()))?;
         let mut starter = Starter::new(self.brief, self.share, work, self.clients.clone(), over)?;
         let mut last_failure = String::new();
         for (local, (&rank, variables)) in self.share.ranks.iter().zip(variables).enumerate() {
-            match starter
-                .start(local, rank, variables, |command| self.mpi.prepare(rank, command, &mut pmi_slot))
-            {
+            match starter.start(local, rank, variables, |command| {
+                pmi_slot.as_mut().map_or(Ok(()), |slot| self.mpi.prepare(rank, command, slot))
+            }) {
                 Ok(task) => drop(self.running.insert(task.pid, (rank, task))),
                 Err(error) => {
                     if last_failure != error.to_string() {
@@ -180,7 +213,13 @@ impl<'a> Helper<'a> {
     fn reap(&mut self) {
         self.has_children = loop {
             match system::reap() {
-                Reaped::Ended(pid, exit) => {
+                // Ctrl-Z reached a task that has no shell above it to bring it back.
+                Reaped::Stopped(libc::SIGTSTP) if self.terminal.is_some() => {
+                    system::signal_all(libc::SIGCONT)
+                }
+                Reaped::Stopped(_) => {}
+                Reaped::Ended(pid, exit, usage) => {
+                    self.usage = [self.usage, usage].into_iter().sum();
                     if let Some((rank, task)) = self.running.remove(&pid) {
                         self.ended(rank, exit, Some(task));
                     }
@@ -230,6 +269,7 @@ impl<'a> Helper<'a> {
 
     fn on_order(&mut self, order: Order) {
         match order {
+            Order::Begin(_) => {}
             Order::Signal(signal) => system::signal_all(signal),
             Order::Stop(cause) => {
                 if self.kill_at.is_none() && !self.running.is_empty() && self.share.ranks.contains(&0) {

@@ -14,16 +14,15 @@ pub use system::descendants;
 
 use std::process::ExitCode;
 
-/// Reads its brief from standard input, and answers there with how the tasks ended.
+/// Runs the steps that it is given on standard input, one at a time, until the keeper kills it.
 pub fn main() -> ExitCode {
     let run = || {
         let pmi_slot = system::reserve(muster_pmi::TASK_FD)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let exit = runtime.block_on(helper::run(pmi_slot));
+        let outcome = runtime.block_on(helper::serve(pmi_slot));
         runtime.shutdown_background();
-        let answer = muster_step::pack(&exit?).map_err(std::io::Error::other)?;
-        Ok::<_, std::io::Error>(nix::unistd::write(std::io::stdin(), &answer)?)
+        outcome
     };
     // Without an answer the step counts as lost here, and the controller ends it on its other nodes.
-    run().map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
+    run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

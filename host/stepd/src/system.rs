@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use muster_model::Exit;
+use muster_model::{Exit, Usage};
 use muster_step::WindowSize;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
@@ -13,7 +13,9 @@ use std::process::Command;
 use std::{fs, io};
 
 pub enum Reaped {
-    Ended(Pid, Exit),
+    Ended(Pid, Exit, Usage),
+    /// By this signal.
+    Stopped(i32),
     /// There are children, and none has ended.
     Nothing,
     NoChildren,
@@ -26,22 +28,23 @@ pub fn take_charge() -> io::Result<()> {
 }
 
 pub fn reap() -> Reaped {
-    loop {
-        let mut status = 0;
-        // SAFETY: it writes only to `status`.
-        let pid = match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED) } {
-            0 => return Reaped::Nothing,
-            ..0 => return Reaped::NoChildren,
-            pid => Pid::from_raw(pid),
-        };
-        if libc::WIFSIGNALED(status) {
-            return Reaped::Ended(pid, Exit::Signal(libc::WTERMSIG(status) as u8));
-        } else if libc::WIFEXITED(status) {
-            return Reaped::Ended(pid, Exit::Code(libc::WEXITSTATUS(status) as u8));
-        } else if libc::WSTOPSIG(status) == libc::SIGTSTP {
-            // Ctrl-Z reached a task that has no shell above it to bring it back.
-            signal_all(libc::SIGCONT);
-        }
+    // SAFETY: rusage is plain numbers, for which zeros are valid.
+    let (mut status, mut used) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    // SAFETY: it writes only to those two.
+    let pid = unsafe { libc::wait4(-1, &mut status, libc::WNOHANG | libc::WUNTRACED, &mut used) };
+    let ms = |time: libc::timeval| time.tv_sec as u64 * 1000 + time.tv_usec as u64 / 1000;
+    let usage = Usage {
+        user_ms: ms(used.ru_utime),
+        system_ms: ms(used.ru_stime),
+        max_rss_kib: used.ru_maxrss as u64,
+    };
+    let ended = |exit| Reaped::Ended(Pid::from_raw(pid), exit, usage);
+    match pid {
+        0 => Reaped::Nothing,
+        ..0 => Reaped::NoChildren,
+        _ if libc::WIFSTOPPED(status) => Reaped::Stopped(libc::WSTOPSIG(status)),
+        _ if libc::WIFSIGNALED(status) => ended(Exit::Signal(libc::WTERMSIG(status) as u8)),
+        _ => ended(Exit::Code(libc::WEXITSTATUS(status) as u8)),
     }
 }
 

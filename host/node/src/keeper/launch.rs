@@ -5,19 +5,16 @@ use super::environment;
 use super::journal::{Beginning, Leader};
 use super::protocol::{Program, Start};
 use super::spawn::{self, Output, Plan, Step, Watch};
-use muster_model::{Exit, RunEnd, Usage, User};
+use muster_model::{RunEnd, User};
 use muster_step::{HELPER_COMMAND, HOSTFILE_VARIABLE};
 use nix::errno::Errno;
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
-use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 pub struct Launch {
     pub owner: User,
@@ -34,7 +31,6 @@ pub enum Kind {
     Helper {
         program: PathBuf,
         input: Mutex<Option<OwnedFd>>,
-        answer: UnixStream,
     },
 }
 
@@ -52,7 +48,7 @@ impl Launch {
         environment::push(&mut hostfile, HOSTFILE_VARIABLE, Some(self.hostfile.as_os_str().as_bytes()));
         let (program, input) = match &self.kind {
             Kind::Script(script) => return self.begin_script(script, &account, &hostfile, beginning),
-            Kind::Helper { program, input, .. } => {
+            Kind::Helper { program, input } => {
                 (program, input.lock().ok().and_then(|mut input| input.take()))
             }
         };
@@ -112,21 +108,8 @@ impl Launch {
         started.map_err(|errno| RunEnd::NodeFault(format!("cannot start a process: {}", errno.desc())))
     }
 
-    /// What the end of the process means for its run.
-    pub fn end(&self, own_exit: Exit, usage: Usage) -> RunEnd {
-        let exit = match &self.kind {
-            Kind::Script(_) => Some(own_exit),
-            Kind::Helper { answer, .. } => {
-                let mut bytes = [0; 64];
-                (&*answer).read(&mut bytes).ok().and_then(|count| muster_step::unpack(&bytes[..count]).ok())
-            }
-        };
-        let at = SystemTime::now().into();
-        self.fault().unwrap_or(exit.map_or(RunEnd::Lost, |exit| RunEnd::Exited { exit, usage, at }))
-    }
-
     /// Why the process never became the script, if it did not.
-    fn fault(&self) -> Option<RunEnd> {
+    pub fn fault(&self) -> Option<RunEnd> {
         let (step, errno) = self.watch.failure()?;
         let cause = errno.desc();
         let Kind::Script(script) = &self.kind else {

@@ -148,7 +148,7 @@ impl Runs {
             task_variables: task_variables.map(with_prologs),
         };
         let (owner, hostfile) = (run.spec.owner.clone(), task_env::hostfile(&run.launch).into());
-        match pack(&brief) {
+        match pack(&Order::Begin(Box::new(brief))) {
             Ok(brief) => {
                 let helper =
                     Helper { key: Key::from(id), owner, program: site.helper.clone(), hostfile, brief };

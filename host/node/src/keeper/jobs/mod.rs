@@ -1,13 +1,16 @@
 //! The keeper's table of runs, and what it does to their processes.
 
+mod helpers;
+
 use super::account::{self, Accounts};
 use super::journal::{self, Journal, Leader, Record, Remembered};
 use super::launch::{Kind, Launch, Script};
 use super::processes::{Orphans, Session};
-use super::protocol::{FromKeeper, Helper, Kept, Key, Program, Reach, Standing, Start, ToKeeper};
+use super::protocol::{FromKeeper, Kept, Key, Program, Reach, Standing, Start, ToKeeper};
 use super::scripts::Scripts;
 use super::signals;
 use bytes::Bytes;
+use helpers::{Line, Spare};
 use muster_model::{Digest, RunEnd, Usage, User};
 use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -15,19 +18,17 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
-use tokio::io::AsyncWriteExt;
-use tokio::sync::mpsc::{self, UnboundedSender};
+use std::time::{Duration, Instant, SystemTime};
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_blocking;
 
 /// How long a stop waits for its notice to be written, in case the mount hangs.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
 
-const MAX_UNREAD_ORDERS: usize = 256;
-
 /// What the pool's threads report. There is at most one for each message from the daemon.
 pub enum Event {
     NotBegun(Key, RunEnd),
+    Answered(Key, muster_step::Answer),
     Told { run: Key, kill_wait: Duration },
     Sampled { token: u64, usage: Usage },
 }
@@ -51,13 +52,14 @@ struct Running {
     unsent: Vec<(i32, Reach)>,
     kill_at: Option<Instant>,
     /// For a helper.
-    orders: Option<mpsc::Sender<Bytes>>,
+    line: Option<Line>,
 }
 
 pub struct Jobs {
     runs: FxHashMap<Key, Run>,
     /// The runs that wait for a time, or for their processes to come or go.
     unsettled: FxHashSet<Key>,
+    spares: Vec<Spare>,
     journal: Journal,
     scripts: Scripts,
     orphans: Orphans,
@@ -83,6 +85,7 @@ impl Jobs {
             journal: Journal::create(folder, records(&runs))?,
             scripts: Scripts::open(folder.join("scripts"))?,
             runs,
+            spares: Vec::new(),
             orphans,
             accounts: Arc::default(),
             events,
@@ -112,11 +115,9 @@ impl Jobs {
             ToKeeper::Sample { token, key: run } => self.sample(token, run),
             ToKeeper::StartHelper(helper) => self.start_helper(helper),
             ToKeeper::Tell { key, bytes } => {
-                // A helper that takes no orders is still killed when its time comes.
-                let _ = self
-                    .running(key)
-                    .and_then(|running| running.orders.as_ref())
-                    .map(|orders| orders.try_send(bytes));
+                if let Some(Running { line: Some(line), .. }) = self.running(key) {
+                    line.tell(bytes);
+                }
             }
             ToKeeper::Forget(runs) => runs.into_iter().for_each(|run| self.forget(run)),
         }
@@ -125,6 +126,7 @@ impl Jobs {
     pub fn on_event(&mut self, event: Event) {
         match event {
             Event::NotBegun(run, end) => self.end(run, end, None),
+            Event::Answered(step, answer) => self.on_answer(step, answer),
             Event::Told { run, kill_wait } => self.terminate(run, kill_wait),
             Event::Sampled { token, usage } => {
                 self.outbox.push(FromKeeper::Sampled { token, usage: Some(usage) })
@@ -135,11 +137,19 @@ impl Jobs {
     /// Collects every child that has ended.
     pub fn reap(&mut self) {
         while let Some((pid, exit, usage)) = signals::reap() {
-            let Some((id, launch)) = self.launches().find(|(_, launch)| launch.watch.pid() == Some(pid))
+            if self.forget_spare(pid) && self.orphans.may_be_in(Session(pid)) {
+                Session(pid).clear();
+            }
+            let Some(id) =
+                self.launches().find(|(_, launch)| launch.watch.pid() == Some(pid)).map(|(id, _)| id)
             else {
                 continue;
             };
-            let end = launch.end(exit, usage);
+            let Some(Running { launch, line, .. }) = self.running(id) else { continue };
+            let end = launch.fault().unwrap_or(match line {
+                Some(line) => line.end.take().unwrap_or(RunEnd::Lost),
+                None => RunEnd::Exited { exit, usage, at: SystemTime::now().into() },
+            });
             let leader = launch.leader();
             let left = self.orphans.may_be_in(Session(pid)) && !Session(pid).clear();
             self.end(id, end, leader.filter(|_| left));
@@ -148,10 +158,11 @@ impl Jobs {
 
     /// Whether [`Self::settle`] has anything to do.
     pub fn is_unsettled(&self) -> bool {
-        !self.unsettled.is_empty()
+        !self.unsettled.is_empty() || !self.spares.is_empty()
     }
 
     pub fn settle(&mut self) {
+        self.retire_spares(|_| false);
         std::mem::take(&mut self.unsettled).into_iter().for_each(|run| self.settle_run(run));
     }
 
@@ -181,12 +192,15 @@ impl Jobs {
     /// Kills every job and records no end for it, so that the next keeper finds it lost.
     /// Says whether all were gone already.
     pub fn kill_all(&mut self) -> bool {
+        self.retire_spares(|_| true);
         self.launches().for_each(|(_, launch)| launch.stopped.store(true, Ordering::SeqCst));
         let leaders = self.runs.values().filter_map(|run| run.phase.leader());
         leaders.filter(|leader| !session(leader).clear()).count() == 0
     }
 
     fn note(&mut self, id: Key, note: Bytes) {
+        // A run that has had steps gets another note only as it ends.
+        self.retire_spares(|run| id == run.into());
         self.journal.push(&Record::Note { run: id, note: note.clone() });
         self.runs.entry(id).or_insert(Run { note: Bytes::new(), phase: Phase::Noted }).note = note;
     }
@@ -203,26 +217,6 @@ impl Jobs {
         }
     }
 
-    fn start_helper(&mut self, Helper { key, owner, program, hostfile, brief }: Helper) {
-        self.note(key, Bytes::new());
-        let (orders, mut unwritten) = mpsc::channel::<Bytes>(MAX_UNREAD_ORDERS);
-        let _ = orders.try_send(brief);
-        let connect = || {
-            let (answer, input) = std::os::unix::net::UnixStream::pair()?;
-            answer.set_nonblocking(true)?;
-            let mut socket = tokio::net::UnixStream::from_std(answer.try_clone()?)?;
-            tokio::spawn(async move {
-                while let Some(bytes) = unwritten.recv().await
-                    && socket.write_all(&bytes).await.is_ok()
-                {}
-            });
-            Ok(Kind::Helper { program, input: Some(input.into()).into(), answer })
-        };
-        let kind =
-            connect().map_err(|error: io::Error| RunEnd::NodeFault(format!("cannot make a socket: {error}")));
-        self.launch(key, &owner, &hostfile, kind, Some(orders));
-    }
-
     /// A file for a run, once the journal knows of the run.
     fn store(&mut self, owner: &User, digest: Digest, content: &[u8]) -> Result<Arc<Path>, RunEnd> {
         account::admit(owner)?;
@@ -237,7 +231,7 @@ impl Jobs {
         owner: &User,
         hostfile: &[u8],
         kind: Result<Kind, RunEnd>,
-        orders: Option<mpsc::Sender<Bytes>>,
+        line: Option<Line>,
     ) {
         let parts = kind.and_then(|kind| Ok((kind, self.store(owner, Digest::of(hostfile), hostfile)?)));
         let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.phase, Phase::Noted)) else {
@@ -250,7 +244,7 @@ impl Jobs {
         let (watch, stopped) = Default::default();
         let launch = Arc::new(Launch { owner: owner.clone(), kind, hostfile, watch, stopped });
         run.phase =
-            Phase::Running(Running { launch: launch.clone(), unsent: Vec::new(), kill_at: None, orders });
+            Phase::Running(Running { launch: launch.clone(), unsent: Vec::new(), kill_at: None, line });
         let beginning = self.journal.announcement(id, owner.uid);
         let (accounts, events) = (self.accounts.clone(), self.events.clone());
         spawn_blocking(move || {
@@ -262,6 +256,7 @@ impl Jobs {
 
     fn signal(&mut self, id: Key, signals: &[i32], reach: Reach) {
         let Some(running) = self.running(id) else { return };
+        running.line.iter_mut().for_each(|line| line.was_signalled = true);
         running.unsent.extend(signals.iter().map(|&signal| (signal, reach)));
         self.settle_run(id);
     }
@@ -284,7 +279,7 @@ impl Jobs {
         let Some(running) = self.running(id) else { return };
         running.kill_at = Some(Instant::now() + kill_wait);
         let signals: &[i32] =
-            if running.orders.is_some() { &[libc::SIGCONT] } else { &[libc::SIGTERM, libc::SIGCONT] };
+            if running.line.is_some() { &[libc::SIGCONT] } else { &[libc::SIGTERM, libc::SIGCONT] };
         self.signal(id, signals, Reach::Everything);
     }
 
@@ -292,8 +287,14 @@ impl Jobs {
         let Some(pid) = self.running(id).and_then(|running| running.launch.watch.pid()) else {
             return self.outbox.push(FromKeeper::Sampled { token, usage: None });
         };
-        let events = self.events.clone();
-        spawn_blocking(move || drop(events.send(Event::Sampled { token, usage: Session(pid).sample() })));
+        let before = self.running(id).and_then(|running| running.line.as_ref()).map(|line| line.used_before);
+        let (events, before) = (self.events.clone(), before.unwrap_or_default());
+        spawn_blocking(move || {
+            let mut usage = Session(pid).sample();
+            usage.user_ms = usage.user_ms.saturating_sub(before.user_ms);
+            usage.system_ms = usage.system_ms.saturating_sub(before.system_ms);
+            drop(events.send(Event::Sampled { token, usage }));
+        });
     }
 
     fn forget(&mut self, id: Key) {
@@ -319,6 +320,7 @@ impl Jobs {
 
     /// `left` leads the session in which processes remain, if any do.
     fn end(&mut self, id: Key, end: RunEnd, left: Option<Leader>) {
+        self.retire_spares(|run| id == run.into());
         let Some(run) = self.runs.get_mut(&id) else { return };
         self.journal.push(&Record::Ended { run: id, end: end.clone(), cleared: left.is_none() });
         if let Some(leader) = left {
