@@ -54,6 +54,14 @@ fn rsh_runs_inside_the_job_and_what_it_leaves_ends_with_the_job() {
 }
 
 #[test]
+fn rsh_reaches_every_node_of_a_heterogeneous_job_and_a_part_named_twice_runs_once() {
+    let cluster = Cluster::small();
+    let body = "for host in $(cat $MUSTER_HOSTFILE); do < $0 muster rsh -nx $host 'printenv SLURMD_NODENAME; cat'; done
+                srun --het-group=1,1 echo once";
+    assert_eq!(cluster.batch("-w n1 : -w n2", body), "n1\nn2\nonce");
+}
+
+#[test]
 fn adopt_admits_a_login_only_while_its_user_has_a_job_on_that_node() {
     if !has_root() {
         return;

@@ -211,3 +211,42 @@ fn a_step_that_follows_in_the_same_helper_inherits_nothing_from_the_one_before()
     let helper = cluster.sh("uniq helpers").parse().unwrap();
     assert!(!is_alive(helper));
 }
+
+#[test]
+fn a_request_that_cannot_work_is_refused_before_any_task_runs() {
+    let cluster = Cluster::small();
+    cluster.sh("echo '0-2 touch ran' > three; printf '0-1 touch ran\\n1 touch ran\\n' > twice");
+    for (arguments, cause) in [
+        ("-i absent touch ran", "absent: No such file or directory\n"),
+        ("-N2 -o 9 touch ran", "there is no task 9"),
+        ("-N2 -n4 --multi-prog three", "task 3 has no program"),
+        ("-n2 --multi-prog twice", "more than one program"),
+        ("touch ran : -D / true", "differ in --chdir"),
+    ] {
+        assert_contains(&cluster.fails(&format!("srun {arguments}")), cause);
+    }
+    cluster.expect("squeue -h", "");
+    assert!(!cluster.path("ran").exists());
+}
+
+#[test]
+fn labelled_output_ends_each_tasks_last_line_and_is_not_lost_in_silence() {
+    let cluster = Cluster::small();
+    assert_eq!(cluster.sh("srun -l -n2 printf abc | sort"), "0: abc\n1: abc");
+    assert_contains(&cluster.fails("ln -s /dev/full full0; srun -l -o full%t echo a"), "No space left");
+}
+
+#[test]
+fn a_list_places_the_tasks_of_a_new_job_however_it_repeats_its_nodes() {
+    let cluster = Cluster::small();
+    cluster.sh("printf 'n2\\nn1\\nn2\\nn2\\n' > hosts");
+    assert_eq!(cluster.sh(&format!("srun -m arbitrary -w n2,n1,n2 {WHERE}")), "0:n2 1:n1 2:n2");
+    assert_eq!(cluster.sh(&format!("SLURM_HOSTFILE=hosts srun -n3 -m arbitrary {WHERE}")), "0:n2 1:n1 2:n2");
+}
+
+#[test]
+fn the_tasks_of_a_job_with_tasks_per_gpu_share_them_in_turn() {
+    let cluster = Cluster::hybrid();
+    let body = "srun -l printenv CUDA_VISIBLE_DEVICES | sort | cut -c4- | xargs";
+    assert_eq!(cluster.batch("-p gpu -N1 --gpus=2 --ntasks-per-gpu=2", body), "0 0 1 1");
+}

@@ -53,11 +53,12 @@ impl<'a> Terminal<'a> {
 fn a_shell_has_its_size_and_job_control_and_the_terminal_is_restored() {
     let cluster = Cluster::small();
     let mut terminal = Terminal::new(&cluster);
-    terminal.stty("rows 31 cols 97");
+    terminal.stty("rows 31 cols 97 kill ^K");
     let before = terminal.stty("-g");
     let srun = terminal.run("srun -N2 --pty bash --norc");
     terminal.converse("", "ready> ");
     terminal.converse("stty size\r", "31 97");
+    terminal.converse("stty -a\r", "kill = ^K");
     terminal.stty("rows 40 cols 120");
     terminal.converse("until stty size | grep 120; do sleep 0.05; done\r", "40 120");
 

@@ -1,7 +1,7 @@
 //! What a client asks of a step's nodes: the payload that the controller passes on unread.
 
 use bytes::Bytes;
-use muster_model::TimeLimit;
+use muster_model::{Step, TimeLimit};
 use muster_wire::relay::Meeting;
 use serde::{Deserialize, Serialize};
 
@@ -38,17 +38,55 @@ pub struct Work {
     pub output: Route,
     pub error: Route,
     pub append: bool,
-    /// For output that goes to files on the nodes.
     pub label: bool,
     /// Output is passed on as it comes, and not in whole lines.
     pub unbuffered: bool,
     /// Task 0 gets a terminal of this size.
     pub terminal: Option<WindowSize>,
+    pub keyboard: Option<Keyboard>,
     pub time_limit: Option<TimeLimit>,
     /// As `--mpi` spells it. None is the default.
     pub mpi: Option<String>,
     /// What the tasks leave running goes on, and the step with it, as after a remote shell.
     pub linger: bool,
+}
+
+impl Work {
+    /// Whether it fits the step's layout. Every helper comes to the same answer, so no task starts if not.
+    pub fn check(&self, world: &[Step]) -> Result<(), String> {
+        let tasks: u32 = world.iter().map(Step::tasks).sum();
+        let routed = [&self.input, &self.output, &self.error].into_iter().filter_map(|route| match route {
+            Route::Task(rank) => Some(*rank),
+            _ => None,
+        });
+        let ruled = self.commands.iter().flatten().flat_map(|rule| &rule.ranks).map(|range| range.1);
+        if let Some(rank) = routed.chain(ruled).find(|&rank| rank >= tasks) {
+            return Err(format!("there is no task {rank}, since the step has {tasks}"));
+        }
+        for (step, rules) in world.iter().zip(&self.commands) {
+            for &rank in step.nodes.iter().flat_map(|share| &share.ranks) {
+                let naming = rules
+                    .iter()
+                    .filter(|rule| rule.ranks.iter().any(|range| (range.0..=range.1).contains(&rank)));
+                match naming.count() {
+                    0 if rules.iter().all(|rule| !rule.ranks.is_empty()) => {
+                        return Err(format!("task {rank} has no program"));
+                    }
+                    2.. => return Err(format!("task {rank} has more than one program")),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How the user's terminal is set up: which keys erase, interrupt and so on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Keyboard {
+    /// As termios has them.
+    pub keys: Vec<u8>,
+    pub is_utf8: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

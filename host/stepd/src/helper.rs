@@ -30,7 +30,7 @@ struct Helper<'a> {
     brief: &'a Brief,
     share: &'a StepShare,
     clients: Arc<Clients>,
-    mpi: Mpi,
+    mpi: &'a mut Mpi,
     inflow: Inflow,
     terminal: Option<OwnedFd>,
     running: HashMap<Pid, (u32, Task)>,
@@ -44,13 +44,12 @@ struct Helper<'a> {
     has_said_done: bool,
 }
 
-/// What the helper hears from outside any one step.
-struct Senses {
+/// What lasts from one step to the next.
+struct Lasting {
     children: Signal,
     term: Signal,
     orders: FrameReader<UnixStream>,
-    /// It has the number at which tasks look for their PMI socket, until a step uses it.
-    pmi_slot: Option<OwnedFd>,
+    mpi: Mpi,
 }
 
 pub async fn serve(pmi_slot: OwnedFd) -> io::Result<()> {
@@ -60,18 +59,18 @@ pub async fn serve(pmi_slot: OwnedFd) -> io::Result<()> {
     let _hangup = signal(SignalKind::hangup())?;
     let orders = non_blocking(io::stdin().as_fd().try_clone_to_owned()?)?;
     let orders = FrameReader::new(UnixStream::from_std(orders.into())?);
-    let mut senses = Senses { children, term, orders, pmi_slot: Some(pmi_slot) };
-    while let Some(order) = senses.orders.read().await.map_err(io::Error::other)? {
+    let mut lasting = Lasting { children, term, orders, mpi: Mpi::new(pmi_slot) };
+    while let Some(order) = lasting.orders.read().await.map_err(io::Error::other)? {
         // Any other order was for a step that has ended.
         if let Order::Begin(brief) = order {
-            let answer = run(&brief, &mut senses).await?;
-            FrameWriter::new(senses.orders.get_mut()).send(&answer).await.map_err(io::Error::other)?;
+            let answer = run(&brief, &mut lasting).await?;
+            FrameWriter::new(lasting.orders.get_mut()).send(&answer).await.map_err(io::Error::other)?;
         }
     }
     Ok(())
 }
 
-async fn run(brief: &Brief, Senses { children, term, orders, pmi_slot }: &mut Senses) -> io::Result<Answer> {
+async fn run(brief: &Brief, Lasting { children, term, orders, mpi }: &mut Lasting) -> io::Result<Answer> {
     let Payload { ticket, work, .. } = unpack(&brief.step.payload).map_err(io::Error::other)?;
 
     let shares = brief
@@ -90,16 +89,9 @@ async fn run(brief: &Brief, Senses { children, term, orders, pmi_slot }: &mut Se
     tokio::task::yield_now().await;
 
     let (over, is_over) = watch::channel(false);
-    let mut helper = Helper::new(brief, share, clients.clone());
-    let is_alone = brief.step.world.iter().map(Step::tasks).sum::<u32>() == 1;
-    let offers_mpi = work.mpi.as_deref().map_or(!is_alone, |offer| offer != "none");
-    let slot = pmi_slot.take_if(|_| offers_mpi);
-    let mpi =
-        offers_mpi.then(|| Mpi::start(brief, place, work.mpi.as_deref(), work.environment.clone(), first));
-    let started = mpi.transpose().and_then(|mpi| {
-        helper.mpi = mpi.unwrap_or_default();
-        helper.start(&work, is_over, slot)
-    });
+    let mut helper = Helper::new(brief, share, clients.clone(), mpi);
+    let started = helper.mpi.begin(brief, place, &work, first).and_then(|()| helper.start(&work, is_over));
+    helper.mpi.tasks_started();
     if let Err(error) = started {
         helper.worst = Exit::Code(1);
         clients.post(&FromHelper::Abort { status: 1, message: format!("{}: {error}", brief.node) });
@@ -121,8 +113,8 @@ async fn run(brief: &Brief, Senses { children, term, orders, pmi_slot }: &mut Se
             }
             if !helper.has_children && helper.has_said_done && clients.are_gone() {
                 let exit = if helper.timed_out { TIMED_OUT } else { helper.worst };
-                // A PMI server and a terminal each last as long as the process.
-                let can_stay = !offers_mpi && work.terminal.is_none();
+                // A session keeps its terminal.
+                let can_stay = helper.mpi.end() && work.terminal.is_none();
                 return Ok(Answer { exit, usage: helper.usage, can_stay });
             }
         }
@@ -155,12 +147,12 @@ async fn until(time: Option<Instant>) {
 }
 
 impl<'a> Helper<'a> {
-    fn new(brief: &'a Brief, share: &'a StepShare, clients: Arc<Clients>) -> Self {
+    fn new(brief: &'a Brief, share: &'a StepShare, clients: Arc<Clients>, mpi: &'a mut Mpi) -> Self {
         Self {
             brief,
             share,
             clients,
-            mpi: Mpi::default(),
+            mpi,
             inflow: Inflow::default(),
             terminal: None,
             running: HashMap::new(),
@@ -175,20 +167,14 @@ impl<'a> Helper<'a> {
     }
 
     /// An error means that no task was started.
-    fn start(
-        &mut self,
-        work: &Work,
-        over: watch::Receiver<bool>,
-        mut pmi_slot: Option<OwnedFd>,
-    ) -> io::Result<()> {
+    fn start(&mut self, work: &Work, over: watch::Receiver<bool>) -> io::Result<()> {
         let variables =
             self.brief.task_variables.as_ref().map_err(|cause| io::Error::other(cause.clone()))?;
+        work.check(&self.brief.step.world).map_err(io::Error::other)?;
         let mut starter = Starter::new(self.brief, self.share, work, self.clients.clone(), over)?;
         let mut last_failure = String::new();
         for (local, (&rank, variables)) in self.share.ranks.iter().zip(variables).enumerate() {
-            match starter.start(local, rank, variables, |command| {
-                pmi_slot.as_mut().map_or(Ok(()), |slot| self.mpi.prepare(rank, command, slot))
-            }) {
+            match starter.start(local, rank, variables, |command| self.mpi.prepare(rank, command)) {
                 Ok(task) => drop(self.running.insert(task.pid, (rank, task))),
                 Err(error) => {
                     if last_failure != error.to_string() {

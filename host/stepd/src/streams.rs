@@ -22,17 +22,16 @@ const MAX_READ_BYTES: usize = 64 << 10;
 const QUIET: Duration = Duration::from_millis(50);
 const LAST_READS: u32 = 64;
 
-pub enum Sink {
-    Clients(Arc<Clients>),
-    Labelled(File, Labels),
-}
-
 /// One task's output or errors.
 pub struct Outflow {
     pub rank: u32,
     pub stream: Stream,
     pub whole_lines: bool,
-    pub sink: Sink,
+    /// So that another task's label does not come in the middle of a line.
+    pub ends_last_line: bool,
+    pub clients: Arc<Clients>,
+    /// It goes here, with labels, and not to the clients.
+    pub file: Option<(File, Labels)>,
 }
 
 impl Outflow {
@@ -55,23 +54,30 @@ impl Outflow {
                 };
                 reads_left = if count == 0 { 0 } else { reads_left - u32::from(*over.borrow()) };
                 wanted = (2 * count).clamp(FIRST_READ_BYTES, MAX_READ_BYTES);
+                if reads_left == 0 && self.ends_last_line && !buffer.is_empty() {
+                    buffer.extend_from_slice(b"\n");
+                }
                 let ready = match self.whole_lines && reads_left > 0 {
                     true => whole_lines(&buffer),
                     false => buffer.len(),
                 };
-                if ready > 0 {
-                    self.pass(buffer.split_to(ready).freeze()).await;
+                if ready > 0
+                    && let Err(error) = self.pass(buffer.split_to(ready).freeze()).await
+                {
+                    let message = format!("cannot write the output file of task {}: {error}", self.rank);
+                    return self.clients.post(&FromHelper::Abort { status: 1, message });
                 }
             }
         }))
     }
 
-    async fn pass(&mut self, bytes: Bytes) {
+    async fn pass(&mut self, bytes: Bytes) -> io::Result<()> {
         let Self { rank, stream, .. } = *self;
-        match &mut self.sink {
-            Sink::Clients(clients) => clients.send(FromHelper::Printed { rank, stream, bytes }).await,
-            Sink::Labelled(file, labels) => drop(file.write_all(&labels.apply(rank, stream, &bytes))),
+        match &mut self.file {
+            Some((file, labels)) => file.write_all(&labels.apply(rank, stream, &bytes))?,
+            None => self.clients.send(FromHelper::Printed { rank, stream, bytes }).await,
         }
+        Ok(())
     }
 }
 

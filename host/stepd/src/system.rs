@@ -3,9 +3,10 @@
 #![allow(unsafe_code)]
 
 use muster_model::{Exit, Usage};
-use muster_step::WindowSize;
+use muster_step::{Keyboard, WindowSize};
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::termios::{InputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::Pid;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
@@ -79,12 +80,18 @@ pub fn signal_all(signal: i32) {
 /// Makes a terminal for this session, and gives its master and its slave.
 ///
 /// The task then needs no session of its own, and stays in the one that the keeper watches.
-pub fn open_terminal(size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {
+pub fn open_terminal(size: WindowSize, keyboard: Option<&Keyboard>) -> io::Result<(OwnedFd, OwnedFd)> {
     let pair = nix::pty::openpty(None, None)?;
     for end in [&pair.master, &pair.slave] {
         nix::fcntl::fcntl(end, nix::fcntl::FcntlArg::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC))?;
     }
     resize(&pair.master, size);
+    if let Some(Keyboard { keys, is_utf8 }) = keyboard {
+        let mut modes = tcgetattr(&pair.slave)?;
+        modes.control_chars.iter_mut().zip(keys).for_each(|(own, given)| *own = *given);
+        modes.input_flags.set(InputFlags::IUTF8, *is_utf8);
+        tcsetattr(&pair.slave, SetArg::TCSANOW, &modes)?;
+    }
     // SAFETY: it takes no pointer.
     Errno::result(unsafe { libc::ioctl(pair.slave.as_raw_fd(), libc::TIOCSCTTY, 0) })?;
     Ok((pair.master, pair.slave))

@@ -1,7 +1,7 @@
 //! Starting a step's tasks.
 
 use crate::clients::Clients;
-use crate::streams::{Inflow, Outflow, Sink};
+use crate::streams::{Inflow, Outflow};
 use crate::system;
 use muster_model::{Step, StepShare};
 use muster_slurm::task_env::{self, Place};
@@ -110,7 +110,7 @@ impl<'a> Starter<'a> {
 
         let mut outflows = Vec::new();
         if let Some(size) = self.work.terminal.filter(|_| rank == 0) {
-            let (master, slave) = system::open_terminal(size)?;
+            let (master, slave) = system::open_terminal(size, self.work.keyboard.as_ref())?;
             command.stdin(slave.try_clone()?).stdout(slave.try_clone()?).stderr(slave);
             system::put_in_foreground(&mut command);
             self.inflow.add(master.try_clone()?)?;
@@ -118,7 +118,9 @@ impl<'a> Starter<'a> {
                 rank,
                 stream: Stream::Output,
                 whole_lines: false,
-                sink: Sink::Clients(self.clients.clone()),
+                ends_last_line: false,
+                clients: self.clients.clone(),
+                file: None,
             };
             outflows.push(flow.start(master.try_clone()?, self.over.clone())?);
             self.terminal = Some(master);
@@ -158,16 +160,18 @@ impl<'a> Starter<'a> {
 
     fn output(&mut self, rank: u32, stream: Stream, outflows: &mut Vec<JoinHandle<()>>) -> io::Result<Stdio> {
         let tasks = self.place.step.world.iter().map(Step::tasks).sum();
-        let sink = match if stream == Stream::Output { &self.work.output } else { &self.work.error } {
+        let file = match if stream == Stream::Output { &self.work.output } else { &self.work.error } {
             Route::File(pattern) => match self.file(&task_env::file_name(pattern, &self.place, rank))? {
-                file if self.work.label => Sink::Labelled(file, Labels::new(tasks)),
+                file if self.work.label => Some((file, Labels::new(tasks))),
                 file => return Ok(file.into()),
             },
-            route if route.reaches_client(rank) => Sink::Clients(self.clients.clone()),
+            route if route.reaches_client(rank) => None,
             _ => return Ok(Stdio::null()),
         };
         let (read, write) = io::pipe()?;
-        let flow = Outflow { rank, stream, whole_lines: tasks > 1 && !self.work.unbuffered, sink };
+        let whole_lines = tasks > 1 && !self.work.unbuffered;
+        let ends_last_line = whole_lines && self.work.label;
+        let flow = Outflow { rank, stream, whole_lines, ends_last_line, clients: self.clients.clone(), file };
         outflows.push(flow.start(read.into(), self.over.clone())?);
         Ok(write.into())
     }

@@ -10,14 +10,15 @@ use crate::{allocation, job_env, task_env};
 use held::{Held, Wish};
 use muster_model::{Exit, Interactive, Job, JobState};
 use muster_wire::{Reply, Request};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, Signal::*, kill};
 use nix::unistd::Pid;
 use sections::Sections;
+use std::fs::File;
 use std::io::{IsTerminal, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::Child;
 use waiting::{Happening, Inbox};
 
@@ -86,10 +87,8 @@ fn main(args: Vec<String>) -> Outcome {
         return Ok(());
     }
 
-    let hostfile =
-        std::env::temp_dir().join(format!("muster-hosts.{}.{:x}", held.id, held::random_key()? as u64));
-    let ran = start(&whole, &held, &hostfile, &mut daemon).and_then(|child| attend(child, &inbox, on_revoke));
-    let _ = std::fs::remove_file(hostfile);
+    let ran =
+        hostfile(&held).and_then(|file| attend(start(&whole, &held, &file, &mut daemon)?, &inbox, on_revoke));
     if !matches!(ran, Ok((_, true))) {
         tell(format!("Relinquishing job allocation {}", held.id));
         daemon.lead = "salloc: error: Unable to clean up job allocation: ";
@@ -112,11 +111,14 @@ pub fn say_revoked(job: &Job) {
     }
 }
 
-fn start(given: &Given, held: &Held, hostfile: &Path, daemon: &mut Daemon) -> Result<Child, Failure> {
-    let file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(hostfile);
-    let written = file.and_then(|mut file| file.write_all(task_env::hostfile(&held.launch).as_bytes()));
-    written.map_err(|error| Failure::error(format!("Cannot write {}: {error}", hostfile.display())))?;
+/// It has no name but salloc's own for it under /proc, so it goes when salloc does, however that is.
+fn hostfile(held: &Held) -> Result<File, Failure> {
+    let file = memfd_create("hostfile", MFdFlags::MFD_CLOEXEC).map(File::from).map_err(Failure::error)?;
+    (&file).write_all(task_env::hostfile(&held.launch).as_bytes()).map(|()| file).map_err(Failure::error)
+}
 
+fn start(given: &Given, held: &Held, hostfile: &File, daemon: &mut Daemon) -> Result<Child, Failure> {
+    let hostfile = format!("/proc/{}/fd/{}", std::process::id(), hostfile.as_raw_fd());
     let shell = std::env::var("SHELL").unwrap_or_else(|_| "/bin/sh".into());
     let (program, arguments) = given.operands.split_first().unwrap_or((&shell, &[]));
     let mut command = std::process::Command::new(program);

@@ -43,6 +43,10 @@ fn main(args: Vec<String>) -> Outcome {
     let [source, destination] = &given.operands[..] else {
         return Err(Failure::error("Need two file names, the source and the destination"));
     };
+    if destination.contains('%') {
+        let failure = Failure::error("A pattern in the destination is not supported");
+        return Err(failure.because("use $SLURM_JOB_ID and the like"));
+    }
     let unreadable = |error| Failure::error(format!("Can't open `{source}`: {error}"));
     let file = File::open(source).map_err(unreadable)?;
     let about = file.metadata().map_err(unreadable)?;

@@ -51,6 +51,8 @@ fn main(args: Vec<String>) -> Outcome {
         given.entries.retain(|entry| !describes_job(entry.source));
     }
     whole.screen()?;
+    check_agreement(&parts)?;
+    parts.iter_mut().try_for_each(request::take_hostfile)?;
     let (work, ends) = work::read(&whole, job.is_none())?;
     parts.iter().try_for_each(|part| work::command(part).map(drop))?;
     let manner = manner(&whole, &work, job.is_some())?;
@@ -81,7 +83,8 @@ impl Srun {
             false => say(format_args!("job {id} has been allocated resources")),
         };
         let name = salloc::base_name(command.unwrap_or_default());
-        let wish = Wish { parts: &self.parts, name, command, kind: Interactive::Attended, announce };
+        let parts = self.parts.iter().map(request::for_job).collect::<Result<Vec<_>, _>>()?;
+        let wish = Wish { parts: &parts, name, command, kind: Interactive::Attended, announce };
         let held = Held::obtain(&wish, &self.whole, &mut self.daemon, &self.inbox)?;
         let exit = self.step(held.id.into(), Some(&held), work);
         self.daemon.lead = "srun: error: Unable to clean up job allocation: ";
@@ -113,6 +116,9 @@ impl Srun {
             .then(|| held::look_up(job.clone(), &mut self.daemon))
             .transpose()?;
         let (venue, work_dir) = (start::venue(&mut self.daemon)?, work.work_dir.clone());
+        // A file that cannot be opened should stop the step before any task has run. A job's first is number 0.
+        let open = |number| self.ends.open(own.or(named.as_ref()), number, &work_dir);
+        let opened = (own.is_some() || !self.ends.name_step()).then(|| open(0)).transpose()?;
         let plan = Plan {
             job,
             parts,
@@ -125,9 +131,22 @@ impl Srun {
             world.iter().for_each(describe);
         }
         let number = world.first().map_or(0, |step| step.id.number);
-        let streams = self.ends.open(own.or(named.as_ref()), number, &work_dir)?;
+        let streams = opened.map_or_else(|| open(number), Ok)?;
         watch::watch(venue, &world, streams, &self.manner, &self.inbox)
     }
+}
+
+/// The parts of a step share these, so the first part has to give any that is given.
+fn check_agreement(parts: &[Given]) -> Outcome {
+    for name in ["chdir", "export", "input", "output", "error", "open-mode", "mpi"] {
+        if parts.iter().any(|part| part.has(name) && part.get(name) != parts[0].get(name)) {
+            let failure = Failure::error(format!("The parts of a heterogeneous step differ in --{name}"));
+            return Err(
+                failure.because("give it once, in the first part, or run each part as a step of its own")
+            );
+        }
+    }
+    Ok(())
 }
 
 fn describe(step: &Step) {

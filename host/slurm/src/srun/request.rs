@@ -1,9 +1,9 @@
 //! From `srun`'s options to what the controller is asked for.
 
 use crate::allocation;
-use crate::cli::{Failure, Given, warn};
+use crate::cli::{Failure, Given, Outcome, Source, warn};
 use crate::spelling::{self, Cause, choice, items, number, positive};
-use muster_model::{Distribution, Per, StepRequest};
+use muster_model::{Distribution, Per, StepRequest, hostlist};
 use muster_step::GpuBinding;
 
 const GRES_OPTIONS: [&str; 5] = ["gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"];
@@ -15,7 +15,44 @@ const MAX_MASKS: usize = 4096;
 /// The step of a job that was made for it, and so has its shape already.
 pub fn whole_job(given: &Given) -> Result<StepRequest, Failure> {
     let (distribution, required_nodes) = (distribution(given)?, node_of_each_task(given)?);
-    Ok(StepRequest { name: name(given), distribution, required_nodes, ..StepRequest::default() })
+    let tasks = given.read("ntasks", positive)?.filter(|_| required_nodes.is_some());
+    Ok(StepRequest { name: name(given), distribution, required_nodes, tasks, ..StepRequest::default() })
+}
+
+/// The options for a new job. If a list places its tasks, each node gets room for as many as the fullest.
+pub fn for_job(given: &Given) -> Result<Given, Failure> {
+    let mut job = given.clone();
+    let Some(list) = node_of_each_task(given)? else { return Ok(job) };
+    let mut names = hostlist::expand(&list).map_err(Failure::error)?;
+    names.truncate(given.read("ntasks", positive)?.unwrap_or(u32::MAX) as usize);
+    names.sort();
+    let most = names.chunk_by(PartialEq::eq).map(<[_]>::len).max().unwrap_or(1);
+    names.dedup();
+    job.entries.retain(|entry| !["ntasks", "nodefile"].contains(&entry.name));
+    let shape =
+        [format!("-N{}", names.len()), format!("-w{}", names.join(",")), format!("--ntasks-per-node={most}")];
+    add(&mut job, shape).map(|()| job)
+}
+
+/// Reads `SLURM_HOSTFILE` as a node list, and warns of what the distribution asks for and cannot have.
+pub fn take_hostfile(given: &mut Given) -> Outcome {
+    let is_packed = |text: &str| text.split([':', ',']).any(|word| word.eq_ignore_ascii_case("pack"));
+    if given.get("distribution").is_some_and(is_packed) {
+        warn("--distribution=Pack has no effect: tasks are spread evenly; see --ntasks-per-node");
+    }
+    let file = std::env::var("SLURM_HOSTFILE").ok().filter(|file| !file.is_empty());
+    match file.filter(|_| given.last_of(&["nodelist", "nodefile"]).is_none()) {
+        Some(file) if given.has("distribution") => add(given, [format!("--nodefile={file}")]),
+        Some(file) => add(given, [format!("--nodefile={file}"), "--distribution=arbitrary".into()]),
+        None => Ok(()),
+    }
+}
+
+fn add(given: &mut Given, options: impl IntoIterator<Item = String>) -> Outcome {
+    let mut added = Given::new(&super::COMMAND);
+    added.read_options(&mut options.into_iter().map(|option| (option, Source::CommandLine)))?;
+    given.entries.extend(added.entries);
+    Ok(())
 }
 
 /// For `--distribution=arbitrary`: the list as it was given, with its order and its repeats.
@@ -23,7 +60,11 @@ fn node_of_each_task(given: &Given) -> Result<Option<String>, Failure> {
     if distribution(given)? != Distribution::Arbitrary {
         return Ok(None);
     }
-    let unlisted = || Failure::error("--distribution=arbitrary needs --nodelist, with the node of each task");
+    let unlisted = || {
+        Failure::error(
+            "--distribution=arbitrary needs --nodelist or SLURM_HOSTFILE, with the node of each task",
+        )
+    };
     let entry = given.last_of(&["nodelist", "nodefile"]).ok_or_else(unlisted)?;
     entry.read(|value| match entry.name == "nodefile" || value.contains('/') {
         true => {
@@ -43,7 +84,7 @@ pub fn within_job(given: &Given, lead: &str) -> Result<StepRequest, Failure> {
     {
         if entry.name == "test-only" {
             return Err(Failure::error("--test-only is for a new job, and this is a step of a running one"));
-        } else if entry.source == crate::cli::Source::CommandLine && !given.has("quiet") {
+        } else if entry.source == Source::CommandLine && !given.has("quiet") {
             warn(format_args!("--{} has no effect on a step of a running job", entry.name));
         }
     }
@@ -53,9 +94,7 @@ pub fn within_job(given: &Given, lead: &str) -> Result<StepRequest, Failure> {
     asked.entries.retain(|entry| names_gres || entry.name != "ntasks-per-gpu");
     let stand_in = given.last_of(&["ntasks", "ntasks-per-node", "gpus", "ntasks-per-gpu"]).is_none();
     if stand_in {
-        asked.read_options(
-            &mut [("--ntasks-per-node=1".into(), crate::cli::Source::CommandLine)].into_iter(),
-        )?;
+        add(&mut asked, ["--ntasks-per-node=1".into()])?;
     }
     let asked = allocation::request(&asked, lead)?;
     let is_launcher = given.has("external-launcher");
@@ -91,11 +130,13 @@ pub fn within_job(given: &Given, lead: &str) -> Result<StepRequest, Failure> {
 pub fn het_groups(given: &Given) -> Result<Option<Vec<u32>>, Failure> {
     given.read("het-group", |list| {
         let ranges = items(list).map(spelling::range).collect::<Result<Vec<_>, _>>()?;
-        let groups: Vec<u32> = ranges
+        let mut groups: Vec<u32> = ranges
             .into_iter()
             .flat_map(|(first, last)| first..=last)
             .take(crate::sbatch::MAX_PARTS)
             .collect();
+        groups.sort_unstable();
+        groups.dedup();
         if groups.is_empty() { Err("it names no part".into()) } else { Ok(groups) }
     })
 }
@@ -127,13 +168,18 @@ fn distribution(given: &Given) -> Result<Distribution, Failure> {
 
 pub fn gpu_binding(given: &Given, step: &StepRequest) -> Result<GpuBinding, Failure> {
     let per_task = step.gres.iter().flatten().filter(|gres| gres.name == "gpu" && gres.per == Per::Task);
-    let implied =
-        match (given.read("ntasks-per-gpu", positive)?, per_task.map(|gres| gres.count as u32).sum()) {
-            (Some(tasks), _) => GpuBinding::Shared(tasks),
-            (None, each @ 1..) => GpuBinding::PerTask(each),
-            _ if step.gres.is_some() => GpuBinding::All,
-            _ => GpuBinding::AsJob,
-        };
+    // sbatch and salloc pass theirs on this way.
+    let of_job = std::env::var("SLURM_NTASKS_PER_GPU").ok().and_then(|text| positive(&text).ok());
+    let of_job = of_job.filter(|_| std::env::var_os("SLURM_JOB_ID").is_some() && step.gres.is_none());
+    let implied = match (
+        given.read("ntasks-per-gpu", positive)?.or(of_job),
+        per_task.map(|gres| gres.count as u32).sum(),
+    ) {
+        (Some(tasks), _) => GpuBinding::Shared(tasks),
+        (None, each @ 1..) => GpuBinding::PerTask(each),
+        _ if step.gres.is_some() => GpuBinding::All,
+        _ => GpuBinding::AsJob,
+    };
     let Some(entry) = given.last_of(&["gpu-bind", "tres-bind"]) else { return Ok(implied) };
     entry.read(|text| {
         let text = text.trim_start_matches("gres/gpu:").trim_start_matches("verbose").trim_start_matches(',');

@@ -4,6 +4,7 @@ use super::start::{self, Plan};
 use super::watch::{self, Manner, OnInterrupt};
 use super::work;
 use crate::cli::{Command, Daemon, Failure, Given, Outcome};
+use crate::salloc::held::look_up;
 use crate::salloc::waiting::Inbox;
 use crate::spelling::array;
 use muster_model::{JobRef, NodeCount, StepRequest};
@@ -21,8 +22,10 @@ fn main(args: Vec<String>) -> Outcome {
     let mut next_operand = || loop {
         let word = words.next()?;
         let Some(letters) = word.strip_prefix('-') else { return Some(word) };
-        has_input &= letters != "n";
-        if letters.len() == 1 && WITH_VALUE.contains(letters) {
+        let (flags, rest) =
+            letters.split_at(letters.find(|letter| WITH_VALUE.contains(letter)).unwrap_or(letters.len()));
+        has_input &= !flags.contains('n');
+        if rest.len() == 1 {
             words.next();
         }
     };
@@ -40,29 +43,41 @@ fn main(args: Vec<String>) -> Outcome {
         linger: true,
         ..work
     };
+    let (inbox, lead) = (Inbox::new(watch::SIGNALS)?, "muster rsh: error: ");
+    let (mut daemon, job) = (Daemon::unchecked(lead)?, enclosing_job()?);
+    let host = host.rsplit('@').next().unwrap_or(&host);
     let step = StepRequest {
+        het_offset: part_with(host, &job, &mut daemon)?,
         name: "rsh".into(),
         nodes: Some(NodeCount { min: 1, max: 1 }),
         tasks: Some(1),
         cpus_per_task: Some(1),
-        required_nodes: Some(host.rsplit('@').next().unwrap_or(&host).into()),
+        required_nodes: Some(host.into()),
         overlap: true,
         ..StepRequest::default()
     };
     let mut streams = ends.open(None, 0, "")?;
     streams.input.take_if(|_| !has_input);
-    let (inbox, lead) = (Inbox::new(watch::SIGNALS)?, "muster rsh: error: ");
-    let venue = start::venue(&mut Daemon::unchecked(lead)?)?;
-    let plan = Plan {
-        job: enclosing_job()?,
-        parts: vec![(step, GpuBinding::All)],
-        work,
-        patience: None,
-        is_quiet: true,
-    };
+    let venue = start::venue(&mut daemon)?;
+    let plan = Plan { job, parts: vec![(step, GpuBinding::All)], work, patience: None, is_quiet: true };
     let world = start::start(plan, &venue, lead, &inbox)?;
     let manner = Manner { on_interrupt: OnInterrupt::Terminate, is_silent: true, ..Manner::default() };
     Err(Failure::Exit(watch::watch(venue, &world, streams, &manner, &inbox)?.status() as u8))
+}
+
+/// In a heterogeneous job, the first part that has this node.
+fn part_with(node: &str, job: &JobRef, daemon: &mut Daemon) -> Result<Option<u32>, Failure> {
+    if std::env::var_os("SLURM_HET_SIZE").is_none() {
+        return Ok(None);
+    }
+    let mut held = look_up(job.clone(), daemon)?;
+    if let Some(het) = held.launch.job.het.filter(|het| het.offset > 0) {
+        held = look_up(het.leader.into(), daemon)?;
+    }
+    let mut parts = [&held.launch.job].into_iter().chain(held.launch.other_parts.iter().map(|(job, _)| job));
+    let part = parts
+        .find(|part| part.allocation.iter().flat_map(|given| &given.nodes).any(|share| share.node == node));
+    Ok(part.and_then(|part| part.het).map(|het| het.offset))
 }
 
 pub fn enclosing_job() -> Result<JobRef, Failure> {

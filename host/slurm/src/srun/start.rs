@@ -27,7 +27,11 @@ pub fn venue(daemon: &mut Daemon) -> Result<Venue, Failure> {
 }
 
 /// The inbox goes on to hear of the step's end.
-pub fn start(plan: Plan, venue: &Venue, lead: &'static str, inbox: &Inbox) -> Result<Vec<Step>, Failure> {
+pub fn start(mut plan: Plan, venue: &Venue, lead: &'static str, inbox: &Inbox) -> Result<Vec<Step>, Failure> {
+    let host = &venue.ticket.meeting.host;
+    let address = host.address.rsplit_once(':').map_or("", |(address, _)| address.trim_matches(['[', ']']));
+    let from = format!("SLURM_LAUNCH_NODE_IPADDR={address}\0SLURM_SRUN_COMM_HOST={address}\0");
+    plan.work.environment = [&plan.work.environment[..], from.as_bytes()].concat().into();
     let (id, (parts, gpu_bindings)) = (plan.job.id, plan.parts.into_iter().unzip());
     let payload = Payload { ticket: venue.ticket.clone(), work: plan.work, gpu_bindings };
     let payload = muster_step::pack(&payload).map_err(Failure::error)?;

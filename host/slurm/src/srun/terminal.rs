@@ -1,7 +1,7 @@
 //! The user's terminal, while a task has one of its own.
 
-use muster_step::WindowSize;
-use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use muster_step::{Keyboard, WindowSize};
+use nix::sys::termios::{InputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use std::io::stdin;
 
 /// None if the input is not a terminal.
@@ -12,6 +12,14 @@ pub fn size() -> Option<WindowSize> {
     let is_terminal =
         unsafe { nix::libc::ioctl(nix::libc::STDIN_FILENO, nix::libc::TIOCGWINSZ, &mut size) } == 0;
     is_terminal.then_some(WindowSize { rows: size.ws_row, columns: size.ws_col })
+}
+
+pub fn keyboard() -> Option<Keyboard> {
+    let modes = tcgetattr(stdin()).ok()?;
+    Some(Keyboard {
+        keys: modes.control_chars.into(),
+        is_utf8: modes.input_flags.contains(InputFlags::IUTF8),
+    })
 }
 
 /// Every key goes to the task, Ctrl-C and Ctrl-Z too, until this is dropped.

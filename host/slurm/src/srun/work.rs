@@ -6,6 +6,7 @@ use crate::spelling::{Cause, items, range};
 use crate::{allocation, job_env, job_files, sbatch, task_env};
 use muster_model::JobRequest;
 use muster_step::{CommandRule, Route, Streams, Work};
+use nix::errno::Errno;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
@@ -66,6 +67,7 @@ pub fn read(given: &Given, is_new_job: bool) -> Result<(Work, Ends), Failure> {
         label,
         unbuffered: given.has("unbuffered"),
         terminal,
+        keyboard: terminal.and_then(|_| super::terminal::keyboard()),
         // A new job has the limit itself.
         time_limit: asked.time_limit.filter(|_| !is_new_job),
         mpi: given.get("mpi").or(is_launcher.then_some("none")).map(String::from),
@@ -76,22 +78,30 @@ pub fn read(given: &Given, is_new_job: bool) -> Result<(Work, Ends), Failure> {
 
 impl End {
     fn parse(text: &str) -> Self {
-        let symbols =
-            || text.split('%').skip(1).map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()));
         let route = match text.parse() {
             _ if text.eq_ignore_ascii_case("all") || text == "-" => Route::Client,
             _ if text.eq_ignore_ascii_case("none") || text == "/dev/null" => Route::Nowhere,
             Ok(rank) => Route::Task(rank),
-            _ if !text.contains('\\') && symbols().any(|rest| rest.starts_with(['t', 'n', 'N'])) => {
-                Route::File(text.into())
-            }
+            _ if has_symbol(text, &['t', 'n', 'N']) => Route::File(text.into()),
             _ => return Self { route: Route::Client, pattern: Some(text.into()) },
         };
         Self { route, pattern: None }
     }
 }
 
+fn has_symbol(pattern: &str, wanted: &[char]) -> bool {
+    let mut symbols =
+        pattern.split('%').skip(1).map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()));
+    !pattern.contains('\\') && symbols.any(|rest| rest.starts_with(wanted))
+}
+
 impl Ends {
+    /// Whether [`Self::open`] has to be given the step's number.
+    pub fn name_step(&self) -> bool {
+        let mut patterns = [&self.input, &self.output, &self.error].into_iter().flat_map(|end| &end.pattern);
+        patterns.any(|pattern| has_symbol(pattern, &['s', 'J']))
+    }
+
     /// Whether [`Self::open`] has to be given the job.
     pub fn name_files(&self) -> bool {
         [&self.input, &self.output, &self.error].iter().any(|end| end.pattern.is_some())
@@ -110,7 +120,14 @@ impl Ends {
                 "",
                 Some(task),
             ));
-            open(&path).map_err(|error| Failure::error(format!("Could not open {}: {error}", path.display())))
+            open(&path).map_err(|error| {
+                Failure::error({
+                    let cause = error
+                        .raw_os_error()
+                        .map_or(error.to_string(), |errno| Errno::from_raw(errno).desc().into());
+                    format!("Could not open {}: {cause}", path.display())
+                })
+            })
         };
         let create = |path: &Path| task_env::create_output(path, self.append);
         let is_read = matches!(self.input.route, Route::Client | Route::Task(_));
