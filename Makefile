@@ -11,7 +11,7 @@ STATIC = $(if $(wildcard $(shell cc -print-file-name=libc.a)),-C target-feature=
 
 build:
 	$(CARGO) build --locked --release --bin musterd
-	$(CARGO) rustc --locked --release --package muster --bin muster -- $(STATIC)
+	$(CARGO) rustc --locked --release --package muster --bin muster -- -C lto=fat $(STATIC)
 
 demo: build
 	MUSTER=$(CURDIR)/target/release/muster cluster-tests/demo

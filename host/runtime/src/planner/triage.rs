@@ -70,7 +70,12 @@ pub fn probe(lineup: &Lineup, mirror: &Mirror, passes: u64, now: Timestamp) -> R
         let mut changes = vec![Change::Ended(job), Change::Unqueued(JobId(PLAIN))];
         if let Some(start) = plan.starts.first() {
             let claim = idle.ledger.claim(&start.class.choices[0][0], &start.parts[0].shares);
-            changes.push(Change::Running(Arc::new(Running { job, end: now.seconds() + 60, claim, gres: Vec::new() })));
+            changes.push(Change::Running(Arc::new(Running {
+                job,
+                end: now.seconds() + 60,
+                claim,
+                gres: Vec::new(),
+            })));
         }
         changes.extend(arrival.last().cloned());
         changes.iter().for_each(|change| idle.apply(change));

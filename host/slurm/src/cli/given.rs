@@ -62,14 +62,15 @@ impl Given {
 
     pub fn from_environment(command: &'static Command) -> Self {
         let mut given = Self::new(command);
-        // Most callers have none, and reading the tables is a good part of a short command's work.
-        let could_be_option =
-            |name: &[u8]| name.starts_with(b"S") && name.contains(&b'_') && !name.starts_with(b"SSH_");
-        if !std::env::vars_os().any(|(name, _)| could_be_option(name.as_encoded_bytes())) {
-            return given;
-        }
-        for opt in command.all_options() {
-            for name in opt.variables().map(|name| command.variable(name)) {
+        // Spelling out and looking up every option's variables is a good part of a short command's
+        // work, so only those that end as some variable does are tried.
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let names: Vec<String> = names.filter(|name| name.starts_with('S') && name.contains('_')).collect();
+        let may_be_set = |known: &&str| {
+            names.iter().any(|name| name.ends_with(known.strip_prefix("SBATCH").unwrap_or(known)))
+        };
+        for opt in command.all_options().filter(|_| !names.is_empty()) {
+            for name in opt.variables().filter(may_be_set).map(|name| command.variable(name)) {
                 let Some(value) = std::env::var_os(name) else { continue };
                 let value = value.to_string_lossy();
                 let is = |words: &[&str]| words.iter().any(|word| value.eq_ignore_ascii_case(word));

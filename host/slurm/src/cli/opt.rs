@@ -35,7 +35,7 @@ pub const fn refused(spec: &'static str, why: &'static str) -> Opt {
 
 impl Opt {
     fn parts(&self, prefix: &'static str) -> impl Iterator<Item = &'static str> + Clone + use<> {
-        self.spec.split(' ').filter_map(move |part| part.strip_prefix(prefix))
+        self.spec.split_ascii_whitespace().filter_map(move |part| part.strip_prefix(prefix))
     }
 
     pub fn longs(&self) -> impl Iterator<Item = &'static str> + Clone + use<> {
