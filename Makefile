@@ -11,7 +11,8 @@ STATIC = $(if $(wildcard $(shell cc -print-file-name=libc.a)),-C target-feature=
 
 build:
 	$(CARGO) build --locked --release --bin musterd
-	$(CARGO) rustc --locked --release --package muster --bin muster -- -C lto=fat $(STATIC)
+	$(CARGO) rustc --locked --release --package muster --bin muster -- \
+		-C lto=fat -C opt-level=s -C link-arg=-Wl,-T,$(CURDIR)/host/muster/hot.ld $(STATIC)
 
 demo: build
 	MUSTER=$(CURDIR)/target/release/muster cluster-tests/demo
@@ -26,10 +27,10 @@ test: debug
 lint: $(VENV)/ready
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
-	$(VENV)/bin/ruff check --no-cache cluster-tests $(RIG)
-	for script in $(RIG); do $(VENV)/bin/mypy --strict --cache-dir target/mypy $$script || exit; done
+	$(VENV)/bin/ruff check --no-cache cluster-tests $(SCRIPTS)
+	for script in $(SCRIPTS); do $(VENV)/bin/mypy --strict --cache-dir target/mypy $$script || exit; done
 
-RIG = $(shell grep -ls '^\#!.*python' cluster-tests/rig/*)
+SCRIPTS = $(shell grep -ls '^\#!.*python' cluster-tests/rig/* scripts/*)
 
 conformance: debug $(VENV)/ready
 	cd cluster-tests/conformance && MUSTER=$(CURDIR)/target/debug/muster \

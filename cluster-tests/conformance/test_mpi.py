@@ -69,7 +69,8 @@ def test_bare_srun_serves_either_mpi(sh, allreduce, mpi):
 )
 def test_mpirun_through_muster_rsh(sh, allreduce, mpi, options):
     sh.write("rsh", '#!/bin/sh\necho >> "$(dirname "$0")/used"\nexec muster rsh "$@"\n')
-    check(sh.batch(TWO_BY_TWO, f"{FORGET_NODE} mpirun.{mpi} {options} -n 4 {allreduce[mpi]}"), SPREAD)
+    mpirun = f"{FORGET_NODE} mpirun.{mpi} {options} -n 4 {allreduce[mpi]}"
+    check(sh.batch(TWO_BY_TWO, mpirun), SPREAD)
     assert (sh.dir / "used").exists()
 
 
@@ -131,7 +132,8 @@ def test_a_rank_that_dies_ends_its_step_and_leaves_no_process(sh, allreduce, mpi
 def test_a_missing_libpmix_is_named_only_when_it_is_needed(sh, allreduce):
     missing = {"MUSTER_LIBPMIX": "/nowhere/libpmix.so.2"}
     check(sh(f"srun {TWO_BY_TWO} {allreduce['mpich']}", env=missing), SPREAD)
-    assert "PMIx needs libpmix" in sh.fails(f"srun {TWO_BY_TWO} {allreduce['openmpi']}", env=missing)
+    said = sh.fails(f"srun {TWO_BY_TWO} {allreduce['openmpi']}", env=missing)
+    assert "PMIx needs libpmix" in said
 
 
 @pytest.mark.muster_only

@@ -164,7 +164,7 @@ def test_show_topology(sh):
 def test_a_column_reads_the_same_whichever_others_are_asked_for(sh):
     """Muster sends less of a waiting job when the columns allow it."""
     blocker = sh.running("-w cpu01 --exclusive")
-    for options in ("-w cpu01 -J wait", "-H -p gpu,shared-gpu -t 9", "-H -N2 -n6 -J é", "-H -a 1-3"):
+    for options in ("-w cpu01 -J wait", "-H -p gpu,shared-gpu -t 9", "-H -N2 -J é", "-H -a 1-3"):
         sh.submit(options)
     sh.submit(f"-d afterok:{blocker}")
     sh.expect("squeue -h -n wait -o %r", "Resources")
