@@ -166,8 +166,9 @@ impl Driver {
     /// A quick pass is waited for, so that a job's arrival or end and the starts that follow from it
     /// cost one commit. A slow one overlaps the commit, and its plan comes as a later input.
     fn await_quick_plan(&mut self, inbox: &mpsc::Receiver<Task<Self>>) {
-        let Some(request) = self.core.take_pass_request() else { return };
-        self.planner.tell(|planning| planning.pass(request));
+        if !self.request_pass() {
+            return;
+        }
         let deadline = Instant::now() + QUICK_PASS;
         while self.core.expects_plan_within(QUICK_PASS)
             && let Some(task) =
@@ -175,9 +176,14 @@ impl Driver {
         {
             self.take(task);
         }
-        if let Some(request) = self.core.take_pass_request() {
-            self.planner.tell(|planning| planning.pass(request));
-        }
+        self.request_pass();
+    }
+
+    /// Whether a pass was due.
+    fn request_pass(&mut self) -> bool {
+        let Some(request) = self.core.take_pass_request() else { return false };
+        self.planner.tell(|planning| planning.pass(request));
+        true
     }
 
     fn commit(&mut self) -> Result<(), StoreError> {
