@@ -16,17 +16,14 @@ use tokio::sync::mpsc;
 /// Small, so that the client reads one page while the next is made, and others are served between.
 const PAGE_JOBS: usize = 128;
 const MAX_PAGE_STEPS: usize = 1024;
+const FLUSH_BYTES: usize = 4 << 10;
 
 pub async fn queue(
     core: &Handle,
     filter: JobFilter,
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
 ) -> Served {
-    let rows = or_refuse!(core.ask(move |driver| driver.core.list(&filter)).await.flatten());
-    for rows in rows.chunks(PAGE_JOBS) {
-        send_page(JobPage::new(now(), rows.iter().map(|row| (row.to_job(), row.spec.clone()))), out).await?;
-    }
-    Ok(Ok(Reply::Done))
+    send_rows(or_refuse!(core.ask(move |driver| driver.core.list(&filter)).await.flatten()), out).await
 }
 
 pub async fn brief_queue(
@@ -34,14 +31,16 @@ pub async fn brief_queue(
     filter: JobFilter,
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
 ) -> Served {
-    let rows = or_refuse!(core.ask(move |driver| driver.core.list(&filter)).await.flatten());
-    // Taken by value, so that each row is dropped while it is still in the cache.
-    let mut rows = rows.into_iter();
-    while rows.len() > 0 {
-        let mut brief = BriefPage::default();
-        let others = rows.by_ref().take(4 * PAGE_JOBS).filter(|row| !row.add_to(&mut brief));
-        send_page(JobPage::new(now(), others.map(|row| (row.to_job(), row.spec))), out).await?;
-        out.push(&Reply::Brief(brief))?;
+    let (pages, rows) = or_refuse!(core.ask(move |driver| driver.core.list_briefly(&filter)).await.flatten());
+    for page in pages {
+        send(&Reply::Brief(page), out).await?;
+    }
+    send_rows(rows, out).await
+}
+
+async fn send_rows(rows: Vec<Row>, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Served {
+    for rows in rows.chunks(PAGE_JOBS) {
+        send_page(JobPage::new(now(), rows.iter().map(|row| (row.to_job(), row.spec.clone()))), out).await?;
     }
     Ok(Ok(Reply::Done))
 }
@@ -80,12 +79,16 @@ pub async fn history(
     Ok(scan.await.map_err(internal).and_then(|scanned| scanned.map_err(internal)).map(|()| Reply::Done))
 }
 
-/// The last page is left for the final reply to flush.
 async fn send_page(page: JobPage, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Result<(), WireError> {
-    if out.pending() > 0 {
+    send(&Reply::Jobs(page), out).await
+}
+
+/// The last pages are left for the final reply to flush.
+async fn send(page: &Reply, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Result<(), WireError> {
+    if out.pending() > FLUSH_BYTES {
         out.flush().await?;
     }
-    out.push(&Reply::Jobs(page))
+    out.push(page)
 }
 
 /// Gathers jobs and their steps into pages.

@@ -10,6 +10,9 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// Few enough to stay in the nearest cache.
+const PREFETCHED_JOBS: usize = 32;
+
 /// A job in a listing. Rows are cheap to make, and are turned into jobs off the core's thread.
 pub struct Row {
     job: Arc<Job>,
@@ -29,13 +32,6 @@ struct Outlook {
 impl Row {
     pub fn run(&self) -> RunId {
         self.job.run()
-    }
-
-    /// False if the job needs more than a brief page says.
-    pub fn add_to(&self, page: &mut BriefPage) -> bool {
-        self.pending
-            .as_ref()
-            .is_some_and(|outlook| page.add(&self.job, &self.spec, outlook.reason, outlook.priority))
     }
 
     pub fn to_job(&self) -> Job {
@@ -70,22 +66,46 @@ impl Core {
 
     /// In rising order of id.
     pub fn list(&mut self, filter: &JobFilter) -> Result<Vec<Row>, Refusal> {
+        self.list_unless(filter, |_, _| false)
+    }
+
+    /// The waiting jobs that fit brief pages, and the rest as rows.
+    pub fn list_briefly(&mut self, filter: &JobFilter) -> Result<(Vec<BriefPage>, Vec<Row>), Refusal> {
+        let (mut pages, mut page) = (Vec::new(), BriefPage::default());
+        let rows = self.list_unless(filter, |entry, outlook| {
+            if page.is_full() {
+                pages.push(std::mem::take(&mut page));
+            }
+            page.add(&entry.job, &entry.spec, outlook.reason, outlook.priority)
+        })?;
+        pages.push(page);
+        Ok((pages, rows))
+    }
+
+    /// A waiting job that `takes` takes gets no row.
+    fn list_unless(
+        &mut self,
+        filter: &JobFilter,
+        mut takes: impl FnMut(&Entry, &Outlook) -> bool,
+    ) -> Result<Vec<Row>, Refusal> {
         self.classes.follow(&mut self.cluster, &mut self.changes);
         let mut class_reasons = FxHashMap::default();
         let mut row = |entry: &Entry, tasks| {
             let pending =
                 (entry.job.state == JobState::Pending).then(|| self.outlook(entry, &mut class_reasons));
-            Row { job: entry.job.clone(), spec: entry.spec.clone(), pending, tasks }
+            let is_taken = pending.as_ref().is_some_and(|outlook| takes(entry, outlook));
+            (!is_taken).then(|| Row { job: entry.job.clone(), spec: entry.spec.clone(), pending, tasks })
         };
         let admitted = |entry: &Entry| filter.admits(&entry.job, &entry.spec);
         if filter.jobs.is_empty() {
-            return Ok(self
-                .table
-                .jobs
-                .values()
-                .filter(|entry| admitted(entry))
-                .map(|entry| row(entry, None))
-                .collect());
+            let (mut entries, mut rows) = (self.table.jobs.values(), Vec::new());
+            while entries.len() > 0 {
+                let ahead = entries.clone().take(PREFETCHED_JOBS);
+                ahead.for_each(|entry| BriefPage::prefetch(&entry.job, &entry.spec));
+                let batch = entries.by_ref().take(PREFETCHED_JOBS).filter(|entry| admitted(entry));
+                rows.extend(batch.filter_map(|entry| row(entry, None)));
+            }
+            return Ok(rows);
         }
         let mut named: BTreeMap<JobId, Vec<&JobRef>> = BTreeMap::new();
         for name in &filter.jobs {
@@ -99,7 +119,7 @@ impl Core {
             .into_iter()
             .map(|(id, names)| (&self.table[id], names))
             .filter(|(entry, _)| admitted(entry));
-        Ok(entries.map(|(entry, names)| row(entry, narrowed_tasks(&entry.job, names))).collect())
+        Ok(entries.filter_map(|(entry, names)| row(entry, narrowed_tasks(&entry.job, names))).collect())
     }
 
     /// The running steps of the jobs of a listing.

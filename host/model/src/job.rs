@@ -266,10 +266,11 @@ impl JobPage {
         Self { now, specs, jobs, steps: Vec::new() }
     }
 
+    pub fn spec_of(&self, job: &Job) -> Option<&Arc<JobSpec>> {
+        self.specs.binary_search_by_key(&job.spec, |spec| spec.id).ok().map(|at| &self.specs[at])
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Job, &JobSpec)> {
-        self.jobs.iter().filter_map(|job| {
-            let at = self.specs.binary_search_by_key(&job.spec, |spec| spec.id).ok()?;
-            Some((job, &*self.specs[at]))
-        })
+        self.jobs.iter().filter_map(|job| Some((job, &**self.spec_of(job)?)))
     }
 }

@@ -107,7 +107,7 @@ impl Venue {
         let takes_input = |ranks: &[u32]| ranks.iter().any(|&rank| input_route.reaches_client(rank));
         let ahead = shares().map(|share| takes_input(&share.ranks).then_some(0)).collect();
         let feed = Arc::new(Feed { ahead: Mutex::new(ahead), taken: Condvar::new(), ports: ports.clone() });
-        if input.as_ref().is_some_and(is_null) {
+        if input.as_ref().is_some_and(is_empty) {
             feed.pass(0, ToHelper::InputEnd);
         } else if let Some(input) = input {
             let (feed, tell) = (feed.clone(), tell.clone());
@@ -317,7 +317,12 @@ fn write_all(mut file: &File, mut rest: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-fn is_null(file: &File) -> bool {
-    file.metadata()
-        .is_ok_and(|it| it.file_type().is_char_device() && it.rdev() == nix::sys::stat::makedev(1, 3))
+/// `/dev/null`, or a pipe that was closed with nothing in it.
+fn is_empty(file: &File) -> bool {
+    let Ok(about) = file.metadata() else { return false };
+    let mut polled = [PollFd::new(file.as_fd(), PollFlags::POLLIN)];
+    if about.file_type().is_fifo() && poll(&mut polled, PollTimeout::ZERO).is_ok() {
+        return polled[0].revents() == Some(PollFlags::POLLHUP);
+    }
+    about.file_type().is_char_device() && about.rdev() == nix::sys::stat::makedev(1, 3)
 }

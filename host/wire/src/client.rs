@@ -56,6 +56,11 @@ impl Client {
         Self { path, patience, stream: None, replies_due: false, buffer: Vec::new(), unread: 0..0 }
     }
 
+    /// Another client, which takes over the open connection.
+    pub fn split_off(&mut self) -> Self {
+        Self { stream: self.stream.take(), replies_due: self.replies_due, ..Self::at(&self.path) }
+    }
+
     /// How long a call keeps trying while the daemon or the controller is away.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
@@ -107,11 +112,16 @@ impl Client {
 
     /// For a request that [`Request::outlasts_outages`], from within a runtime: hands over each reply as it
     /// comes. If the connection breaks it asks again, so a reply may come twice.
-    pub async fn follow(&self, mut request: Request, mut take: impl FnMut(Reply)) -> Result<(), ClientError> {
+    pub async fn follow(
+        mut self,
+        mut request: Request,
+        mut take: impl FnMut(Reply),
+    ) -> Result<(), ClientError> {
         let mut pause = FIRST_PAUSE;
         loop {
             let exchange = async {
-                let mut stream = local::connect_async(&self.path)?;
+                let kept = self.stream.take().filter(|_| !self.replies_due);
+                let mut stream = local::for_runtime(kept.map_or_else(|| local::connect(&self.path), Ok)?)?;
                 FrameWriter::new(&mut stream).send(&request).await?;
                 let mut replies = FrameReader::new(stream);
                 loop {

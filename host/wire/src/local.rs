@@ -46,7 +46,10 @@ pub fn connect(path: &Path) -> io::Result<std::os::unix::net::UnixStream> {
 
 /// As [`connect`], for use in a runtime.
 pub fn connect_async(path: &Path) -> io::Result<UnixStream> {
-    let stream = connect(path)?;
+    for_runtime(connect(path)?)
+}
+
+pub fn for_runtime(stream: std::os::unix::net::UnixStream) -> io::Result<UnixStream> {
     stream.set_nonblocking(true)?;
     UnixStream::from_std(stream)
 }

@@ -42,7 +42,7 @@ pub struct Script {
 
 impl Launch {
     /// An error means that no process was made. Otherwise the end is known when the process is collected.
-    pub fn begin(&self, accounts: &Accounts, beginning: Beginning) -> Result<(), RunEnd> {
+    pub fn begin(&self, accounts: &Accounts, beginning: Option<Beginning>) -> Result<(), RunEnd> {
         let account = accounts.get(&self.owner)?;
         let mut hostfile = Vec::new();
         environment::push(&mut hostfile, HOSTFILE_VARIABLE, Some(self.hostfile.as_os_str().as_bytes()));
@@ -73,7 +73,7 @@ impl Launch {
         script: &Script,
         account: &Account,
         hostfile: &[u8],
-        beginning: Beginning,
+        beginning: Option<Beginning>,
     ) -> Result<(), RunEnd> {
         let Script { program, start, path } = script;
         let login = program.login_environment.then(|| environment::at_login(account, &self.stopped));
@@ -100,11 +100,11 @@ impl Launch {
         self.spawn(&plan, beginning)
     }
 
-    fn spawn(&self, plan: &Plan, mut beginning: Beginning) -> Result<(), RunEnd> {
+    fn spawn(&self, plan: &Plan, mut beginning: Option<Beginning>) -> Result<(), RunEnd> {
         if self.stopped.load(Ordering::SeqCst) {
             return Err(RunEnd::Released);
         }
-        let started = spawn::start(plan, &self.watch, Some(&mut beginning));
+        let started = spawn::start(plan, &self.watch, beginning.as_mut().map(|it| it as _));
         started.map_err(|errno| RunEnd::NodeFault(format!("cannot start a process: {}", errno.desc())))
     }
 

@@ -45,6 +45,9 @@ pub enum ToKeeper {
     Note {
         key: Key,
         note: Bytes,
+        /// The run's first step is about to come, so this is started for it now. It has no brief.
+        #[serde(default)]
+        spare: Option<Helper>,
     },
     /// A run that has been started before is left alone.
     Start {

@@ -36,6 +36,10 @@ impl Daemon {
         Ok(Self { client: Client::from_env().map_err(Failure::error)?, lead })
     }
 
+    pub fn split_off(&mut self) -> Client {
+        self.client.split_off()
+    }
+
     pub fn next(&mut self) -> Result<Reply, Failure> {
         let reply = self.client.next();
         settle(self.lead, reply)
@@ -85,47 +89,44 @@ impl Daemon {
         // The steps of these may run on into the next page.
         let mut held = Vec::<JobRow>::new();
         let mut reply = self.call(request)?;
-        while let Reply::Jobs(JobPage { now, specs, jobs, steps }) = reply {
-            if !jobs.is_empty() {
+        while let Reply::Jobs(mut page) = reply {
+            let steps = std::mem::take(&mut page.steps);
+            if !page.jobs.is_empty() {
                 held.drain(..).for_each(&mut take);
             }
-            for job in jobs {
-                let at =
-                    specs.binary_search_by_key(&job.spec, |spec| spec.id).map_err(|_| self.unexpected())?;
-                let row = JobRow::new(job, specs[at].clone(), now, context.clone());
-                if steps.is_empty() { take(row) } else { held.push(row) }
-            }
+            self.each_row(page, context, |row| if steps.is_empty() { take(row) } else { held.push(row) })?;
             for step in steps {
                 let row = held.iter_mut().rfind(|row| row.job.run() == step.id.run);
                 row.ok_or_else(|| self.unexpected())?.steps.push(step);
             }
-            drop(specs);
             reply = self.next()?;
         }
         held.into_iter().for_each(take);
         Ok(())
     }
 
+    fn each_row(&self, mut page: JobPage, context: &Rc<Context>, mut take: impl FnMut(JobRow)) -> Outcome {
+        for job in std::mem::take(&mut page.jobs) {
+            let spec = page.spec_of(&job).ok_or_else(|| self.unexpected())?.clone();
+            take(JobRow::new(job, spec, page.now, context.clone()));
+        }
+        Ok(())
+    }
+
     /// Like [`Self::each_job`], for a listing that shows only what a [`muster_model::BriefPage`] has.
+    /// With each row comes whether it waits as the last does: for one owner, partition and reason.
     pub fn each_job_briefly(
         &mut self,
         filter: JobFilter,
         context: &Rc<Context>,
-        mut show: impl FnMut(&JobRow),
+        mut show: impl FnMut(&JobRow, bool),
     ) -> Outcome {
         let mut brief =
             JobRow::new(Default::default(), Default::default(), Default::default(), context.clone());
         let mut reply = self.call(&Request::BriefJobs(filter))?;
         loop {
             match reply {
-                Reply::Jobs(JobPage { now, specs, jobs, .. }) => {
-                    for job in jobs {
-                        let at = specs
-                            .binary_search_by_key(&job.spec, |spec| spec.id)
-                            .map_err(|_| self.unexpected())?;
-                        show(&JobRow::new(job, specs[at].clone(), now, context.clone()));
-                    }
-                }
+                Reply::Jobs(page) => self.each_row(page, context, |row| show(&row, false))?,
                 Reply::Brief(page) => page
                     .each(&mut brief, |row| (&mut row.job, Arc::make_mut(&mut row.spec)), &mut show)
                     .ok_or_else(|| self.unexpected())?,

@@ -44,6 +44,16 @@ impl<R> Column<R> {
     fn new(field: &'static Field<R>, width: usize, right: bool, suffix: &str) -> Self {
         Self { field, title: field.title, width, stretches: false, right, suffix: suffix.into() }
     }
+
+    /// A value that is cut ends with `mark`.
+    fn write(&self, text: &mut Text, mark: &str, value: impl FnOnce(&mut Text)) {
+        let start = text.len();
+        value(text);
+        if self.width > 0 {
+            text.fit(start, self.width, self.right, mark);
+        }
+        text.raw(&self.suffix);
+    }
 }
 
 /// `[.][WIDTH]`, and what follows.
@@ -185,26 +195,25 @@ impl<R> Layout<R> {
     }
 
     pub fn write_header(&self, text: &mut Text) {
-        self.write(text, "", |column, text| text.str(column.title));
+        self.write_line(text, |column, text| column.write(text, "", |text| text.str(column.title)));
         if self.ruled {
-            self.write(text, "", |column, text| text.raw(&"-".repeat(column.width)));
+            self.write_line(text, |column, text| {
+                column.write(text, "", |text| text.raw(&"-".repeat(column.width)))
+            });
         }
     }
 
     pub fn write_row(&self, row: &R, text: &mut Text) {
-        self.write(text, if self.ruled { "+" } else { "" }, |column, text| column.field.show(row, text));
+        self.write_line(text, |column, text| self.write_cell(column, row, text));
     }
 
-    fn write(&self, text: &mut Text, mark: &str, cell: impl Fn(&Column<R>, &mut Text)) {
+    pub(super) fn write_cell(&self, column: &Column<R>, row: &R, text: &mut Text) {
+        column.write(text, if self.ruled { "+" } else { "" }, |text| column.field.show(row, text));
+    }
+
+    pub(super) fn write_line(&self, text: &mut Text, mut cell: impl FnMut(&Column<R>, &mut Text)) {
         text.raw(&self.prefix);
-        for column in &self.columns {
-            let start = text.len();
-            cell(column, text);
-            if column.width > 0 {
-                text.fit(start, column.width, column.right, mark);
-            }
-            text.raw(&column.suffix);
-        }
+        self.columns.iter().for_each(|column| cell(column, text));
         text.raw("\n");
     }
 }

@@ -80,27 +80,55 @@ pub struct Listing<'a, R: 'static> {
     order: &'a Order<R>,
     lines: Text,
     keys: Vec<u8>,
-    /// Each row's place in `keys` and in `lines`.
-    rows: Vec<(Range<usize>, Range<usize>)>,
+    /// Where each row begins in `keys` and in `lines`, and where the next will.
+    starts: Vec<(usize, usize)>,
+    /// The last row's cells, in `lines`, and the parts of its key.
+    last_cells: Vec<Range<usize>>,
+    last_key: Vec<Range<usize>>,
 }
 
 impl<'a, R> Listing<'a, R> {
     pub fn new(layout: &'a Layout<R>, order: &'a Order<R>) -> Self {
-        Self { layout, order, lines: Text::default(), keys: Vec::new(), rows: Vec::new() }
+        let (last_cells, last_key) = (vec![0..0; layout.columns.len()], vec![0..0; order.fields().count()]);
+        let starts = vec![(0, 0)];
+        Self { layout, order, lines: Text::default(), keys: Vec::new(), starts, last_cells, last_key }
     }
 
     pub fn add(&mut self, row: &R) {
-        let (key, line) = (self.keys.len(), self.lines.len());
-        self.order.write_key(row, &mut self.lines, &mut self.keys);
-        self.layout.write_row(row, &mut self.lines);
-        self.rows.push((key..self.keys.len(), line..self.lines.len()));
+        self.add_like_last(row, |_| false);
+    }
+
+    /// The fields that `is_same` picks are copied from the last row, which is quicker than showing them.
+    pub fn add_like_last(&mut self, row: &R, is_same: impl Fn(&Field<R>) -> bool) {
+        let Self { layout, order, lines, keys, .. } = self;
+        for (part, last) in order.parts().iter().zip(&mut self.last_key) {
+            if is_same(part.field) {
+                keys.extend_from_within(last.clone());
+            } else {
+                let start = keys.len();
+                part.write(row, lines, keys);
+                *last = start..keys.len();
+            }
+        }
+        let mut cells = self.last_cells.iter_mut();
+        layout.write_line(lines, |column, lines| match cells.next() {
+            Some(last) if is_same(column.field) => lines.repeat(last.clone()),
+            last => {
+                let start = lines.len();
+                layout.write_cell(column, row, lines);
+                last.into_iter().for_each(|last| *last = start..lines.len());
+            }
+        });
+        self.starts.push((keys.len(), lines.len()));
     }
 
     /// Prints `text`, and then the rows. Those with equal keys keep their order.
-    pub fn print(mut self, text: &mut Text) -> Outcome {
-        self.rows.sort_by_key(|(key, _)| &self.keys[key.clone()]);
-        for (_, line) in self.rows {
-            text.raw(&self.lines.as_str()[line]);
+    pub fn print(self, text: &mut Text) -> Outcome {
+        let starts = &self.starts;
+        let mut rows: Vec<usize> = (0..starts.len() - 1).collect();
+        rows.sort_by_key(|&row| &self.keys[starts[row].0..starts[row + 1].0]);
+        for row in rows {
+            text.raw(&self.lines.as_str()[starts[row].1..starts[row + 1].1]);
             text.print_if_full()?;
         }
         text.print()
@@ -143,13 +171,27 @@ mod tests {
     }
 
     #[test]
+    fn a_row_like_the_last_is_listed_as_it_would_be_alone() {
+        let layout = Layout::from_letters("<%.4j|%n|%2j>", FIELDS).unwrap();
+        let order = Order::parse("j,-n", FIELDS).unwrap();
+        let (mut plain, mut copied) = (Listing::new(&layout, &order), Listing::new(&layout, &order));
+        for (row, is_like) in [(("été", 1), false), (("été", 20), true), (("b", 3), false), (("b", 4), true)]
+        {
+            plain.add(&row);
+            copied.add_like_last(&row, |field| is_like && field.letter == 'j');
+        }
+        assert_eq!(copied.lines.as_str(), "< été|1|ét>\n< été|20|ét>\n<   b|3|b >\n<   b|4|b >\n");
+        assert_eq!((copied.keys, copied.starts), (plain.keys, plain.starts));
+    }
+
+    #[test]
     fn keys_sort_numbers_in_text_by_value_and_either_way() {
         let sorted = |list| {
             let order = Order::parse(list, FIELDS).unwrap();
             let mut rows = [("n10", 1), ("n9", 1), ("n", 1), ("n9", 2)];
             rows.sort_by_cached_key(|row| {
                 let mut key = Vec::new();
-                order.write_key(row, &mut Text::default(), &mut key);
+                order.parts().iter().for_each(|part| part.write(row, &mut Text::default(), &mut key));
                 key
             });
             rows

@@ -3,12 +3,16 @@
 use super::{Field, Text};
 use crate::spelling::{Cause, items};
 
-/// Each field, and whether it falls.
-pub struct Order<R: 'static>(Vec<(&'static Field<R>, bool)>);
+pub struct Order<R: 'static>(Vec<Part<R>>);
+
+pub struct Part<R: 'static> {
+    pub field: &'static Field<R>,
+    falling: bool,
+}
 
 impl<R> Order<R> {
     pub fn fields(&self) -> impl Iterator<Item = &'static Field<R>> {
-        self.0.iter().map(|(field, _)| *field)
+        self.0.iter().map(|part| part.field)
     }
 
     /// `P,t,-p`. A field is a letter or a long name, and a run of letters is each of them.
@@ -17,31 +21,35 @@ impl<R> Order<R> {
         for item in items(list) {
             let (name, falling) = (item.trim_start_matches(['+', '-']), item.starts_with('-'));
             if let Some(field) = fields.iter().find(|field| name.len() > 1 && field.is_named(name)) {
-                keys.push((field, falling));
+                keys.push(Part { field, falling });
                 continue;
             }
             for letter in name.trim_start_matches('%').chars() {
                 let field = fields.iter().find(|field| field.letter == letter && letter != ' ');
-                keys.push((field.ok_or_else(|| format!("{name:?} is no field"))?, falling));
+                keys.push(Part { field: field.ok_or_else(|| format!("{name:?} is no field"))?, falling });
             }
         }
         Ok(Self(keys))
     }
 
-    /// `scratch` is left as it was.
-    pub fn write_key(&self, row: &R, scratch: &mut Text, key: &mut Vec<u8>) {
-        for &(field, falling) in &self.0 {
-            let (start, mark) = (key.len(), scratch.len());
-            if let Some(rank) = field.rank {
-                key.extend_from_slice(&rank(row).to_be_bytes());
-            } else {
-                field.show(row, scratch);
-                write_natural(&scratch.as_str().as_bytes()[mark..], key);
-                scratch.truncate(mark);
-            }
-            if falling {
-                key[start..].iter_mut().for_each(|byte| *byte = !*byte);
-            }
+    pub fn parts(&self) -> &[Part<R>] {
+        &self.0
+    }
+}
+
+impl<R> Part<R> {
+    /// Adds to a row's key. `scratch` is left as it was.
+    pub fn write(&self, row: &R, scratch: &mut Text, key: &mut Vec<u8>) {
+        let (start, mark) = (key.len(), scratch.len());
+        if let Some(rank) = self.field.rank {
+            key.extend_from_slice(&rank(row).to_be_bytes());
+        } else {
+            self.field.show(row, scratch);
+            write_natural(&scratch.as_str().as_bytes()[mark..], key);
+            scratch.truncate(mark);
+        }
+        if self.falling {
+            key[start..].iter_mut().for_each(|byte| *byte = !*byte);
         }
     }
 }

@@ -49,6 +49,11 @@ impl Text {
         self.0.push_str(text);
     }
 
+    /// Adds a part of what it holds.
+    pub fn repeat(&mut self, part: std::ops::Range<usize>) {
+        self.0.extend_from_within(part);
+    }
+
     pub fn str(&mut self, text: &str) {
         if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
             return self.raw(text);

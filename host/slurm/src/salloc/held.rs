@@ -36,7 +36,7 @@ impl Held {
     pub fn obtain(wish: &Wish, whole: &Given, daemon: &mut Daemon, inbox: &Inbox) -> Result<Self, Failure> {
         let give_up = patience(whole)?.map(|patience| Instant::now() + patience);
         let id = submit(wish, whole, daemon)?;
-        inbox.follow(daemon.lead, Request::Attend(id))?;
+        inbox.follow(daemon, Request::Attend(id));
         let (mut pause, mut has_waited) = (FIRST_LOOK, false);
         let failure = loop {
             match inbox.next((!has_waited).then(|| Instant::now() + pause)) {

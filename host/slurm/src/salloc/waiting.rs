@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use crate::cli::Failure;
-use muster_wire::{Client, Reply, Request};
+use crate::cli::{Daemon, Failure};
+use muster_wire::{Reply, Request};
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -49,13 +49,12 @@ impl Inbox {
     }
 
     /// Posts each reply to a request. If the connection breaks, it asks again, so a reply may come twice.
-    pub fn follow(&self, lead: &'static str, request: Request) -> Result<(), Failure> {
-        let (client, sender) = (Client::from_env().map_err(Failure::error)?, self.sender.clone());
+    pub fn follow(&self, daemon: &mut Daemon, request: Request) {
+        let (lead, client, sender) = (daemon.lead, daemon.split_off(), self.sender.clone());
         self.runtime.spawn(async move {
             let post = |reply| drop(sender.send(Happening::Reply(crate::cli::settle(lead, reply))));
             client.follow(request, |reply| post(Ok(reply))).await.unwrap_or_else(|error| post(Err(error)));
         });
-        Ok(())
     }
 
     /// None if the time comes first.

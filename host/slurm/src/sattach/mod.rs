@@ -66,7 +66,7 @@ fn main(args: Vec<String>) -> Outcome {
     if given.has("layout") {
         return layout(&step);
     }
-    inbox.follow(daemon.lead, Request::FollowStep(vec![step.id]))?;
+    inbox.follow(&mut daemon, Request::FollowStep(vec![step.id]));
     let (is_terminal, is_silent) = (given.has("pty"), given.has("quiet"));
     let manner = Manner { on_interrupt: OnInterrupt::Leave, is_terminal, is_silent, ..Manner::default() };
     Err(Failure::Exit(watch::watch(venue, &[*step], streams, &manner, &inbox)?.status() as u8))

@@ -92,7 +92,7 @@ fn main(args: Vec<String>) -> Outcome {
     };
     let venue = start::venue(&mut daemon)?;
     let world =
-        start::start(Plan { job, parts, work, patience: None, is_quiet: true }, &venue, lead, &inbox)?;
+        start::start(Plan { job, parts, work, patience: None, is_quiet: true }, &venue, &mut daemon, &inbox)?;
     let errors = || io::stderr().as_fd().try_clone_to_owned().map(File::from).map_err(Failure::error);
     let (output, error) = (errors()?, errors()?);
     let streams = Streams {

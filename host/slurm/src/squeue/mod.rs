@@ -119,7 +119,11 @@ fn main(args: Vec<String>) -> Outcome {
         }
         let (mut listing, mut huge) = (Listing::new(&layout, &order), Vec::new());
         match filter.clone().filter(|_| is_brief) {
-            Some(filter) => daemon.each_job_briefly(filter, &context, |row| listing.add(row))?,
+            Some(filter) => daemon.each_job_briefly(filter, &context, |row, is_like_last| {
+                let is_of_kind =
+                    |letter| matches!(letter, 'P' | 'u' | 'U' | 't' | 'T' | 'M' | 'R' | 'r' | 'N');
+                listing.add_like_last(row, |field| is_like_last && is_of_kind(field.letter))
+            })?,
             None => {
                 let mut add = |row: JobRow| match row.task_count() {
                     2..=MAX_SORTED_TASKS if by_task => listing.add_each_task(row),

@@ -126,7 +126,7 @@ impl Srun {
             patience: held::patience(&self.whole)?,
             is_quiet: self.whole.has("quiet"),
         };
-        let world = start::start(plan, &venue, lead, &self.inbox)?;
+        let world = start::start(plan, &venue, &mut self.daemon, &self.inbox)?;
         if self.whole.has("verbose") {
             world.iter().for_each(describe);
         }

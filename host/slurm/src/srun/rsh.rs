@@ -60,7 +60,7 @@ fn main(args: Vec<String>) -> Outcome {
     streams.input.take_if(|_| !has_input);
     let venue = start::venue(&mut daemon)?;
     let plan = Plan { job, parts: vec![(step, GpuBinding::All)], work, patience: None, is_quiet: true };
-    let world = start::start(plan, &venue, lead, &inbox)?;
+    let world = start::start(plan, &venue, &mut daemon, &inbox)?;
     let manner = Manner { on_interrupt: OnInterrupt::Terminate, is_silent: true, ..Manner::default() };
     Err(Failure::Exit(watch::watch(venue, &world, streams, &manner, &inbox)?.status() as u8))
 }

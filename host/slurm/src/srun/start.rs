@@ -27,7 +27,12 @@ pub fn venue(daemon: &mut Daemon) -> Result<Venue, Failure> {
 }
 
 /// The inbox goes on to hear of the step's end.
-pub fn start(mut plan: Plan, venue: &Venue, lead: &'static str, inbox: &Inbox) -> Result<Vec<Step>, Failure> {
+pub fn start(
+    mut plan: Plan,
+    venue: &Venue,
+    daemon: &mut Daemon,
+    inbox: &Inbox,
+) -> Result<Vec<Step>, Failure> {
     let host = &venue.ticket.meeting.host;
     let address = host.address.rsplit_once(':').map_or("", |(address, _)| address.trim_matches(['[', ']']));
     let from = format!("SLURM_LAUNCH_NODE_IPADDR={address}\0SLURM_SRUN_COMM_HOST={address}\0");
@@ -36,9 +41,9 @@ pub fn start(mut plan: Plan, venue: &Venue, lead: &'static str, inbox: &Inbox) -
     let payload = Payload { ticket: venue.ticket.clone(), work: plan.work, gpu_bindings };
     let payload = muster_step::pack(&payload).map_err(Failure::error)?;
     inbox.follow(
-        lead,
+        daemon,
         Request::StartStep(Box::new(StartStep { key: random_key()?, job: plan.job, parts, payload })),
-    )?;
+    );
     let (mut until, mut has_said) = (None, false);
     loop {
         match inbox.next(until) {
@@ -60,7 +65,10 @@ pub fn start(mut plan: Plan, venue: &Venue, lead: &'static str, inbox: &Inbox) -
             }
             Some(_) => {}
             None if plan.patience.is_some() => {
-                return Err(busy(lead, "other steps of the job have its resources; --overlap shares them"));
+                return Err(busy(
+                    daemon.lead,
+                    "other steps of the job have its resources; --overlap shares them",
+                ));
             }
             None => {
                 (until, has_said) = (None, !plan.is_quiet);

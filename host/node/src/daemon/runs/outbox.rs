@@ -4,7 +4,8 @@ use super::run::{Run, Stage};
 use crate::daemon::batch::{self, Site};
 use crate::daemon::hooks::{Call, Fault};
 use crate::keeper::protocol::{Key, Program, Reach, ToKeeper};
-use muster_model::{RunEnd, RunId, RunReport, StopCause, Timestamp};
+use bytes::Bytes;
+use muster_model::{Interactive, RunEnd, RunId, RunReport, StopCause, Timestamp};
 use muster_runtime::{Hook, HookJob};
 use muster_slurm::job_files;
 use muster_wire::FromNode;
@@ -31,7 +32,11 @@ impl Outbox {
     ) {
         run.provision.from_prologs = given.into_iter().map(|(name, value)| (name, Some(value))).collect();
         let Some(program) = program else {
-            self.enter(run, Stage::Ready);
+            run.stage = Stage::Ready;
+            let key = run.id().into();
+            let is_attended = run.spec.request.interactive == Some(Interactive::Attended);
+            let spare = is_attended.then(|| run.helper(site, key, Bytes::new()));
+            self.keeper.push(ToKeeper::Note { key, note: run.to_note(), spare });
             return self.report(run.id(), RunReport::Ready);
         };
         run.stage = Stage::Started;
@@ -77,7 +82,7 @@ impl Outbox {
     }
 
     pub(super) fn note(&mut self, run: &Run) {
-        self.keeper.push(ToKeeper::Note { key: run.id().into(), note: run.to_note() });
+        self.keeper.push(ToKeeper::Note { key: run.id().into(), note: run.to_note(), spare: None });
     }
 
     pub(super) fn call(&mut self, site: &Site, run: &Run, hook: Hook) {

@@ -1,9 +1,11 @@
 //! What the daemon knows of one run, which is also the note that it leaves with the keeper.
 
+use crate::daemon::batch::Site;
 use crate::daemon::hooks::{Fault, Hooks};
-use crate::keeper::protocol::{FRAMING, Program};
+use crate::keeper::protocol::{FRAMING, Helper, Key, Program};
 use bytes::Bytes;
 use muster_model::{JobSpec, Launch, RunEnd, RunId};
+use muster_slurm::task_env;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -58,6 +60,11 @@ impl Run {
 
     pub fn id(&self) -> RunId {
         self.launch.job.run()
+    }
+
+    pub fn helper(&self, site: &Site, key: Key, brief: Bytes) -> Helper {
+        let (owner, hostfile) = (self.spec.owner.clone(), task_env::hostfile(&self.launch).into());
+        Helper { key, owner, program: site.helper.clone(), hostfile, brief }
     }
 
     pub fn to_note(&self) -> Bytes {

@@ -2,9 +2,8 @@
 
 use super::Runs;
 use super::run::{Run, Stage};
-use crate::keeper::protocol::{Helper, Key, Standing, ToKeeper};
+use crate::keeper::protocol::{Standing, ToKeeper};
 use muster_model::{Exit, GresShare, Per, RunEnd, RunId, StepEnd, StepId, StepLaunch, StepOrder, StopCause};
-use muster_slurm::task_env;
 use muster_step::{Brief, GpuBinding, MAX_NODE_TASKS, Order, TIMED_OUT, Variables, pack, unpack};
 use muster_wire::FromNode;
 use serde::Deserialize;
@@ -147,13 +146,8 @@ impl Runs {
             step,
             task_variables: task_variables.map(with_prologs),
         };
-        let (owner, hostfile) = (run.spec.owner.clone(), task_env::hostfile(&run.launch).into());
         match pack(&Order::Begin(Box::new(brief))) {
-            Ok(brief) => {
-                let helper =
-                    Helper { key: Key::from(id), owner, program: site.helper.clone(), hostfile, brief };
-                self.outbox.keeper.push(ToKeeper::StartHelper(helper));
-            }
+            Ok(brief) => self.outbox.keeper.push(ToKeeper::StartHelper(run.helper(site, id.into(), brief))),
             Err(error) => self.on_step_ended(id, RunEnd::JobFault(error.to_string())),
         }
     }

@@ -47,7 +47,7 @@ impl Bench {
         self.hooks.extend(outbox.hooks.iter().map(|call| call.hook));
         for message in outbox.keeper {
             match message {
-                ToKeeper::Note { key, note } => {
+                ToKeeper::Note { key, note, .. } => {
                     let standing = self.kept.take().map_or(Standing::Noted, |kept| kept.standing);
                     self.kept = Some(Kept { key, note, standing });
                 }

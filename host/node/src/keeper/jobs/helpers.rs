@@ -2,6 +2,7 @@
 //!
 //! Starting a process is most of what a short step costs here. So a helper that has finished a step and
 //! left nothing behind is kept for a moment, and takes the next step of the same run if one comes.
+//! For an interactive job, one is started while its client is still asking for the first step.
 
 use super::{Event, Jobs, Phase, Running};
 use crate::keeper::journal::Record;
@@ -14,6 +15,7 @@ use muster_step::Answer;
 use muster_wire::FrameReader;
 use nix::unistd::Pid;
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -60,8 +62,21 @@ impl Jobs {
             self.runs.entry(key).and_modify(|run| run.phase = Phase::Running(running));
             return;
         }
+        let (kind, line) = self.connect(program);
+        let _ = line.orders.try_send((brief, Some(key)));
+        self.launch(key, &owner, &hostfile, kind, Some(line));
+    }
+
+    /// If it cannot be started, the step finds out why when it starts its own.
+    pub(super) fn start_spare(&mut self, Helper { key, owner, program, hostfile, .. }: Helper) {
+        let (kind, line) = self.connect(program);
+        if let Ok(running) = kind.and_then(|kind| self.begin(None, &owner, &hostfile, kind, Some(line))) {
+            self.spares.push(Spare { run: key.run, running, until: Some(Instant::now() + SPARE_LIFETIME) });
+        }
+    }
+
+    fn connect(&self, program: PathBuf) -> (Result<Kind, RunEnd>, Line) {
         let (orders, unwritten) = mpsc::channel(MAX_UNREAD_ORDERS);
-        let _ = orders.try_send((brief, Some(key)));
         let connect = || {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             ours.set_nonblocking(true)?;
@@ -70,8 +85,7 @@ impl Jobs {
         };
         let kind =
             connect().map_err(|error: io::Error| RunEnd::NodeFault(format!("cannot make a socket: {error}")));
-        let line = Line { orders, end: None, used_before: Usage::default(), was_signalled: false };
-        self.launch(key, &owner, &hostfile, kind, Some(line));
+        (kind, Line { orders, end: None, used_before: Usage::default(), was_signalled: false })
     }
 
     pub(super) fn on_answer(&mut self, key: Key, Answer { exit, usage, can_stay }: Answer) {
@@ -96,6 +110,8 @@ impl Jobs {
                 kill(running.launch.watch.pid());
             }
         }
+        // One that has no process yet will find its input closed.
+        self.spares.retain(|spare| spare.until.is_some() || spare.running.launch.watch.pid().is_some());
     }
 
     /// Says whether this process was a spare.

@@ -106,7 +106,10 @@ impl Jobs {
 
     pub fn on_message(&mut self, message: ToKeeper) {
         match message {
-            ToKeeper::Note { key: run, note } => self.note(run, note),
+            ToKeeper::Note { key: run, note, spare } => {
+                self.note(run, note);
+                spare.into_iter().for_each(|helper| self.start_spare(helper));
+            }
             ToKeeper::Start { program, runs } => self.start(&program, runs),
             ToKeeper::Signal { key: run, signal, reach } => self.signal(run, &[signal], reach),
             ToKeeper::Stop { key: run, notice, kill_wait_seconds } => {
@@ -233,25 +236,36 @@ impl Jobs {
         kind: Result<Kind, RunEnd>,
         line: Option<Line>,
     ) {
-        let parts = kind.and_then(|kind| Ok((kind, self.store(owner, Digest::of(hostfile), hostfile)?)));
-        let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.phase, Phase::Noted)) else {
+        if !self.runs.get(&id).is_some_and(|run| matches!(run.phase, Phase::Noted)) {
             return;
-        };
-        let (kind, hostfile) = match parts {
-            Ok(parts) => parts,
-            Err(fault) => return self.end(id, fault, None),
-        };
+        }
+        match kind.and_then(|kind| self.begin(Some(id), owner, hostfile, kind, line)) {
+            Ok(running) => drop(self.runs.entry(id).and_modify(|run| run.phase = Phase::Running(running))),
+            Err(fault) => self.end(id, fault, None),
+        }
+    }
+
+    /// A spare helper has no id, and no record until it is given a step.
+    fn begin(
+        &mut self,
+        id: Option<Key>,
+        owner: &User,
+        hostfile: &[u8],
+        kind: Kind,
+        line: Option<Line>,
+    ) -> Result<Running, RunEnd> {
+        let hostfile = self.store(owner, Digest::of(hostfile), hostfile)?;
         let (watch, stopped) = Default::default();
         let launch = Arc::new(Launch { owner: owner.clone(), kind, hostfile, watch, stopped });
-        run.phase =
-            Phase::Running(Running { launch: launch.clone(), unsent: Vec::new(), kill_at: None, line });
-        let beginning = self.journal.announcement(id, owner.uid);
+        let running = Running { launch: launch.clone(), unsent: Vec::new(), kill_at: None, line };
+        let beginning = id.map(|id| self.journal.announcement(id, owner.uid));
         let (accounts, events) = (self.accounts.clone(), self.events.clone());
         spawn_blocking(move || {
-            if let Err(end) = launch.begin(&accounts, beginning) {
+            if let (Err(end), Some(id)) = (launch.begin(&accounts, beginning), id) {
                 let _ = events.send(Event::NotBegun(id, end));
             }
         });
+        Ok(running)
     }
 
     fn signal(&mut self, id: Key, signals: &[i32], reach: Reach) {
