@@ -24,6 +24,7 @@ mod run;
 mod step;
 mod task_set;
 mod time;
+mod usage;
 
 pub use action::*;
 pub use brief::*;
@@ -41,6 +42,7 @@ pub use run::*;
 pub use step::*;
 pub use task_set::*;
 pub use time::*;
+pub use usage::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
