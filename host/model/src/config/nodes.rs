@@ -1,0 +1,75 @@
+//! `[[nodes]]`: what a site declares of its nodes.
+
+use crate::is_default;
+use serde::{Deserialize, Serialize};
+
+/// Nodes that are alike.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeGroup {
+    /// A host list.
+    pub names: String,
+    /// Lighter nodes are used first. 1 if not given.
+    pub weight: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
+    /// Resources that cannot be detected. On an emulated node, its GPUs too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gres: Vec<DeclaredGres>,
+    /// The node claims this hardware, and looks at none of its own.
+    pub emulate: Option<Emulation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeclaredGres {
+    pub name: String,
+    pub model: Option<String>,
+    pub count: u64,
+    /// The devices' numbers. If not given, they count up from the group's last one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub indices: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Emulation {
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    pub threads_per_core: u32,
+    /// Sockets × cores × threads if not given.
+    pub cpus: Option<u32>,
+    pub memory_mib: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tmp_mib: u64,
+}
+
+impl NodeGroup {
+    /// What the nodes are taken to have until they report.
+    pub fn declared_hardware(&self) -> crate::Hardware {
+        let gres = |declared: &DeclaredGres| crate::Gres {
+            name: declared.name.clone(),
+            model: declared.model.clone(),
+            count: declared.count,
+            devices: Vec::new(),
+        };
+        let mut hardware =
+            crate::Hardware { gres: self.gres.iter().map(gres).collect(), ..Default::default() };
+        if let Some(Emulation { sockets, cores_per_socket, threads_per_core, cpus, memory_mib, tmp_mib }) =
+            self.emulate
+        {
+            let cpus =
+                cpus.unwrap_or(sockets.saturating_mul(cores_per_socket).saturating_mul(threads_per_core));
+            hardware = crate::Hardware {
+                cpus,
+                sockets,
+                cores_per_socket,
+                threads_per_core,
+                memory_mib,
+                tmp_mib,
+                ..hardware
+            };
+        }
+        hardware
+    }
+}
