@@ -27,7 +27,12 @@ test: debug
 lint: $(VENV)/ready
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
-	$(VENV)/bin/ruff check --no-cache cluster-tests $(SCRIPTS)
+	$(CARGO) clippy --locked --package muster-sdk --target wasm32-unknown-unknown -- --deny warnings
+	$(VENV)/bin/ruff check --no-cache cluster-tests sdk plugins $(SCRIPTS)
+	rm -rf target/bindings && $(VENV)/bin/componentize-py -q -d wit -w admission -w hooks bindings target/bindings
+	for code in sdk/python/muster_sdk $(wildcard sdk/templates/python/*/*.py plugins/*/*.py); do \
+		MYPYPATH=sdk/python:target/bindings $(VENV)/bin/mypy --strict --follow-imports silent \
+			--cache-dir target/mypy $$code || exit; done
 	for script in $(SCRIPTS); do $(VENV)/bin/mypy --strict --cache-dir target/mypy $$script || exit; done
 
 SCRIPTS = $(shell grep -ls '^\#!.*python' cluster-tests/rig/* scripts/*)
@@ -41,5 +46,5 @@ bench: build
 
 $(VENV)/ready: cluster-tests/conformance/requirements.txt
 	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet -r $< ruff mypy
+	$(VENV)/bin/pip install --quiet -r $< ruff mypy componentize-py==0.25.1
 	touch $@

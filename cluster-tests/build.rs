@@ -11,9 +11,14 @@ const FAULTY: [&str; 6] = [
     "faulty-hooks",
 ];
 
+const EXAMPLES: [&str; 8] =
+    ["route", "scratch", "gpu-mode", "container", "health", "webhook", "leftovers", "usage"];
+
 fn main() -> Result<(), String> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    muster_build::build_plugins(&root, "cluster-tests/plugins", &FAULTY)
+    let sources =
+        EXAMPLES.iter().map(|name| format!("plugins/{name}/src")).chain(["cluster-tests/plugins".into()]);
+    muster_build::build_plugins(&root, &sources.collect::<Vec<_>>(), &[&FAULTY[..], &EXAMPLES].concat())
         .map(drop)
         .map_err(|error| error.to_string())
 }

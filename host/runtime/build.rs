@@ -2,11 +2,15 @@
 
 use std::path::Path;
 
-const BUILT_IN: [&str; 8] = ["defaults", "age", "backfill", "fifo", "tree", "gpu", "scripts", "mail"];
+const BUILT_IN: &[&str] = &["defaults", "age", "backfill", "fifo", "tree", "gpu", "scripts", "mail"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let out = muster_build::build_plugins(&root, "plugins", &BUILT_IN).map_err(|error| error.to_string())?;
-    let entries = BUILT_IN.map(|name| format!("include_bytes!({:?})", out.join(format!("{name}.wasm"))));
-    Ok(std::fs::write(out.join("built_in.rs"), format!("&[{}]", entries.join(", ")))?)
+    let sources: Vec<_> = BUILT_IN.iter().map(|name| format!("plugins/{name}")).collect();
+    let out = muster_build::build_plugins(&root, &sources, BUILT_IN).map_err(|error| error.to_string())?;
+    let entry = |name| format!("({name:?}, include_bytes!({:?})),", out.join(format!("{name}.wasm")));
+    Ok(std::fs::write(
+        out.join("built_in.rs"),
+        format!("&[{}]", BUILT_IN.iter().map(entry).collect::<String>()),
+    )?)
 }

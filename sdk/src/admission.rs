@@ -1,23 +1,11 @@
 //! Accept, change or refuse jobs.
 
 use crate::Settings;
-use crate::bindings::Exported;
 use crate::bindings::admission::exports::muster::plugin::admit;
-use std::ops::Deref;
 
-pub use crate::bindings::host::site;
+pub use crate::host::site;
+pub use crate::job::Job;
 pub use admit::{RefusalCode, Verdict};
-
-/// A job under review. It has the getters and setters of [`crate::job::Job`].
-pub struct Job<'a>(&'a crate::job::Job);
-
-impl Deref for Job<'_> {
-    type Target = crate::job::Job;
-
-    fn deref(&self) -> &Self::Target {
-        self.0
-    }
-}
 
 pub trait Admission {
     fn configure(&mut self, settings: &Settings) -> Result<(), String> {
@@ -49,20 +37,29 @@ impl Verdict {
     pub fn refuse_as(code: RefusalCode, message: impl Into<String>) -> Self {
         Self::Refuse((code, message.into()))
     }
+
+    /// The message, if the job is refused.
+    pub fn refusal(&self) -> Option<&str> {
+        if let Self::Refuse((_, message)) = self { Some(message) } else { None }
+    }
 }
 
-impl<E: Exported<dyn Admission>> admit::Guest for E {
-    fn review(job: &crate::job::Job, stored: Option<&crate::job::Job>) -> Verdict {
+#[cfg(target_arch = "wasm32")]
+impl<E: crate::bindings::Exported<dyn Admission>> admit::Guest for E {
+    fn review(job: &Job, stored: Option<&Job>) -> Verdict {
+        // SAFETY: it is the same borrowed handle, and is never dropped.
+        #[allow(unsafe_code, reason = "the bindings lend a job only as shared")]
+        let mut job = std::mem::ManuallyDrop::new(unsafe { Job::from_handle(job.handle()) });
         E::with(|plugin| match stored {
-            Some(stored) => plugin.update(&mut Job(job), &Job(stored)),
-            None => plugin.submit(&mut Job(job)),
+            Some(stored) => plugin.update(&mut job, stored),
+            None => plugin.submit(&mut job),
         })
     }
 }
 
 #[macro_export]
 macro_rules! export_admission {
-    ($plugin:expr) => {
-        $crate::export_world!(admission, Admission, $plugin);
+    ($($plugin_and_manifest:tt)*) => {
+        $crate::export_world!(admission, Admission, $($plugin_and_manifest)*);
     };
 }

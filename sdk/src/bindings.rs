@@ -11,8 +11,8 @@ wit_bindgen::generate!({
     inline: "
         package muster:sdk;
         world shared {
-            import muster:plugin/log@0.1.0;
-            import muster:plugin/programs@0.1.0;
+            include muster:plugin/basics@0.1.0;
+            import muster:plugin/launches@0.1.0;
             import muster:plugin/site@0.1.0;
             import muster:plugin/placement@0.1.0;
             import muster:plugin/hardware@0.1.0;
@@ -57,18 +57,18 @@ world!(scheduler, "muster_sdk::bindings::scheduler", { "muster:plugin/counts@0.1
     "package muster:scheduler; world scheduler { export muster:plugin/schedule@0.1.0; }");
 world!(gres, "muster_sdk::bindings::gres", { "muster:plugin/hardware@0.1.0": hardware },
     "package muster:gres; world gres { export muster:plugin/devices@0.1.0; }");
-world!(hooks, "muster_sdk::bindings::hooks", { "muster:plugin/jobs@0.1.0": jobs, "muster:plugin/runs@0.1.0": runs },
-    "package muster:hooks; world hooks { export muster:plugin/subscribe@0.1.0; export muster:plugin/around-job@0.1.0; export muster:plugin/job-events@0.1.0; }");
+world!(hooks, "muster_sdk::bindings::hooks", { "muster:plugin/jobs@0.1.0": jobs, "muster:plugin/runs@0.1.0": runs, "muster:plugin/launches@0.1.0": launches },
+    "package muster:hooks; world hooks { export muster:plugin/subscribe@0.1.0; export muster:plugin/around-job@0.1.0; export muster:plugin/task-set-up@0.1.0; export muster:plugin/health@0.1.0; export muster:plugin/job-events@0.1.0; }");
 
 /// Implemented by the `export_*!` macros. `P` is the world's trait.
 pub trait Exported<P: ?Sized> {
     fn with<T>(call: impl FnOnce(&mut P) -> T) -> T;
 }
 
-pub fn manifest(name: &str, version: &str) -> String {
-    let name = name.strip_prefix("muster-plugin-").unwrap_or(name);
-    // Cargo allows nothing in either that JSON would escape.
-    format!(r#"{{"name":"{name}","version":"{version}"}}"#)
+pub fn manifest(mut manifest: crate::Manifest, [name, version, description]: [&'static str; 3]) -> String {
+    manifest.name = name.strip_prefix("muster-plugin-").unwrap_or(name);
+    (manifest.version, manifest.description) = (version, description);
+    manifest.to_json()
 }
 
 /// Also has panics reported, since `configure` is a plugin's first call.
@@ -81,6 +81,9 @@ pub fn begin(json: String) -> crate::Settings {
 #[macro_export]
 macro_rules! export_world {
     ($world:ident, $trait:ident, $plugin:expr) => {
+        $crate::export_world!($world, $trait, $plugin, $crate::Manifest::new());
+    };
+    ($world:ident, $trait:ident, $plugin:expr, $manifest:expr $(,)?) => {
         #[doc(hidden)]
         pub struct MusterPlugin;
 
@@ -95,7 +98,7 @@ macro_rules! export_world {
 
         impl $crate::bindings::exports::muster::plugin::lifecycle::Guest for MusterPlugin {
             fn manifest() -> String {
-                $crate::bindings::manifest(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
+                $crate::bindings::manifest($manifest, [env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), env!("CARGO_PKG_DESCRIPTION")])
             }
 
             fn configure(json: String) -> Result<(), String> {

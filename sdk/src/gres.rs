@@ -38,7 +38,7 @@ impl<E: Exported<dyn Gres>> devices::Guest for E {
 
 #[macro_export]
 macro_rules! export_gres {
-    ($plugin:expr) => {
-        $crate::export_world!(gres, Gres, $plugin);
+    ($($plugin_and_manifest:tt)*) => {
+        $crate::export_world!(gres, Gres, $($plugin_and_manifest)*);
     };
 }

@@ -1,25 +1,27 @@
 //! Act before and after jobs on their nodes, and on their events at the controller.
 
 use crate::Settings;
-use crate::bindings::Exported;
-use crate::bindings::hooks::exports::muster::plugin::{around_job, job_events, subscribe};
+use crate::bindings::hooks::exports::muster::plugin as wit;
 
-pub use crate::bindings::host::programs;
-pub use crate::bindings::host::runs::Run;
+pub use crate::host::launches::Launch;
+pub use crate::host::runs::{Run, Usage};
 pub use crate::job::Job;
-pub use around_job::Fault;
-pub use job_events::{Event, Outcome};
+pub use wit::around_job::Fault;
+pub use wit::health::Condition;
+pub use wit::job_events::{Event, Outcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
     Prolog,
     Epilog,
+    SetUp,
+    Health,
     JobEvents,
     /// The events of just those jobs that ask for mail.
     MailEvents,
 }
 
-/// Calls for different jobs may go to different instances, so fields carry nothing between them.
+/// Calls for different jobs may go to different instances, so use [`crate::store`] to carry anything between them.
 pub trait Hooks {
     fn configure(&mut self, settings: &Settings) -> Result<(), String> {
         settings.expect_none()
@@ -37,59 +39,73 @@ pub trait Hooks {
         Ok(())
     }
 
-    /// An error goes to the controller's log.
+    /// For the batch script, and for each step on each node. An error fails that.
+    fn set_up(&mut self, _job: &Job, _run: &Run, _launch: &Launch) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// An error is no verdict, and only goes to the log.
+    fn check(&mut self, _node: &str) -> Result<Condition, String> {
+        Ok(Condition::Well)
+    }
+
+    /// On the controller. An error goes to the log.
     fn event(&mut self, _event: Event, _job: &Job, _run: &Run) -> Result<(), String> {
         Ok(())
     }
 }
 
-/// Runs a granted program, and makes any status but 0 an error with the end of what it printed.
-pub fn run_checked(
-    path: &str,
-    arguments: &[String],
-    environment: &[(String, String)],
-    input: &[u8],
-) -> Result<(), String> {
-    let outcome = programs::run(path, arguments, environment, input)?;
-    if outcome.status == 0 {
-        return Ok(());
-    }
-    let output = String::from_utf8_lossy(&outcome.output);
-    let last_line = output.trim_end().lines().next_back().map(|line| format!(": {line}"));
-    Err(format!("{path} exited with {}{}", outcome.status, last_line.unwrap_or_default()))
-}
+#[cfg(target_arch = "wasm32")]
+mod glue {
+    use super::*;
+    use crate::bindings::Exported;
 
-impl<E: Exported<dyn Hooks>> subscribe::Guest for E {
-    fn hooks() -> Vec<String> {
-        let name = |hook| match hook {
-            Hook::Prolog => "prolog",
-            Hook::Epilog => "epilog",
-            Hook::JobEvents => "job-events",
-            Hook::MailEvents => "mail-events",
-        };
-        E::with(|plugin| plugin.hooks()).into_iter().map(name).map(String::from).collect()
-    }
-}
-
-impl<E: Exported<dyn Hooks>> around_job::Guest for E {
-    fn prolog(job: &Job, run: &Run) -> Result<Vec<(String, String)>, Fault> {
-        E::with(|plugin| plugin.prolog(job, run))
+    impl<E: Exported<dyn Hooks>> wit::subscribe::Guest for E {
+        fn hooks() -> Vec<String> {
+            let name = |hook| match hook {
+                Hook::Prolog => "prolog",
+                Hook::Epilog => "epilog",
+                Hook::SetUp => "set-up",
+                Hook::Health => "health",
+                Hook::JobEvents => "job-events",
+                Hook::MailEvents => "mail-events",
+            };
+            E::with(|plugin| plugin.hooks()).into_iter().map(name).map(String::from).collect()
+        }
     }
 
-    fn epilog(job: &Job, run: &Run) -> Result<(), Fault> {
-        E::with(|plugin| plugin.epilog(job, run))
-    }
-}
+    impl<E: Exported<dyn Hooks>> wit::around_job::Guest for E {
+        fn prolog(job: &Job, run: &Run) -> Result<Vec<(String, String)>, Fault> {
+            E::with(|plugin| plugin.prolog(job, run))
+        }
 
-impl<E: Exported<dyn Hooks>> job_events::Guest for E {
-    fn notify(event: Event, job: &Job, run: &Run) -> Result<(), String> {
-        E::with(|plugin| plugin.event(event, job, run))
+        fn epilog(job: &Job, run: &Run) -> Result<(), Fault> {
+            E::with(|plugin| plugin.epilog(job, run))
+        }
+    }
+
+    impl<E: Exported<dyn Hooks>> wit::task_set_up::Guest for E {
+        fn set_up(job: &Job, run: &Run, launch: &Launch) -> Result<(), String> {
+            E::with(|plugin| plugin.set_up(job, run, launch))
+        }
+    }
+
+    impl<E: Exported<dyn Hooks>> wit::health::Guest for E {
+        fn check(node: String) -> Result<Condition, String> {
+            E::with(|plugin| plugin.check(&node))
+        }
+    }
+
+    impl<E: Exported<dyn Hooks>> wit::job_events::Guest for E {
+        fn notify(event: Event, job: &Job, run: &Run) -> Result<(), String> {
+            E::with(|plugin| plugin.event(event, job, run))
+        }
     }
 }
 
 #[macro_export]
 macro_rules! export_hooks {
-    ($plugin:expr) => {
-        $crate::export_world!(hooks, Hooks, $plugin);
+    ($($plugin_and_manifest:tt)*) => {
+        $crate::export_world!(hooks, Hooks, $($plugin_and_manifest)*);
     };
 }

@@ -1,6 +1,6 @@
 //! A job's request. Its getters give `None` where nobody has given a value.
 
-pub use crate::bindings::host::jobs::{Gres, Job, License, Memory, NodeCount, Per};
+pub use crate::host::jobs::{Gres, Job, License, Memory, NodeCount, Per};
 
 impl Job {
     pub fn in_partition(&self, name: &str) -> bool {

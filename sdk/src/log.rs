@@ -1,6 +1,10 @@
-//! Messages for the host's log.
+//! Messages for `muster plugin logs`.
 
-use crate::bindings::host::log::{Level, write};
+use crate::host::log::{Level, write};
+
+pub fn debug(message: &str) {
+    write(Level::Debug, message);
+}
 
 pub fn info(message: &str) {
     write(Level::Info, message);
@@ -8,4 +12,8 @@ pub fn info(message: &str) {
 
 pub fn warn(message: &str) {
     write(Level::Warn, message);
+}
+
+pub fn error(message: &str) {
+    write(Level::Error, message);
 }

@@ -39,7 +39,7 @@ impl<E: Exported<dyn Priority>> prioritize::Guest for E {
 
 #[macro_export]
 macro_rules! export_priority {
-    ($plugin:expr) => {
-        $crate::export_world!(priority, Priority, $plugin);
+    ($($plugin_and_manifest:tt)*) => {
+        $crate::export_world!(priority, Priority, $($plugin_and_manifest)*);
     };
 }

@@ -35,6 +35,26 @@ pub trait Topology {
     fn place(&self, spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>>;
 }
 
+/// A placement from the first offers that will do. It heeds required nodes and quotas, and not switches.
+pub fn take_in_order(spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>> {
+    let all: Vec<_> = offers.iter().map(|offer| Share { node: offer.node, units: offer.units }).collect();
+    let counts: Vec<usize> = (0..=all.len()).collect();
+    let mut chosen = all.get(..counts.partition_point(|&count| !spread.could_fit(&all[..count])))?.to_vec();
+    // The last was needed, and some before it may not be.
+    for at in (0..chosen.len()).rev() {
+        let left_out = chosen.remove(at);
+        if !spread.could_fit(&chosen) {
+            chosen.insert(at, left_out);
+        }
+    }
+    let mut spare = spread.units.checked_sub(chosen.len() as u32)?;
+    for share in &mut chosen {
+        share.units = share.units.min(spare + 1);
+        spare -= share.units - 1;
+    }
+    Some(chosen)
+}
+
 impl<E: Exported<dyn Topology>> choose_nodes::Guest for E {
     fn set_nodes(nodes: Vec<wit::Node>) {
         E::with(|plugin| nodes.into_iter().for_each(|node| plugin.set_node(node.index, node.into())));
@@ -60,7 +80,7 @@ impl<E: Exported<dyn Topology>> choose_nodes::Guest for E {
 
 #[macro_export]
 macro_rules! export_topology {
-    ($plugin:expr) => {
-        $crate::export_world!(topology, Topology, $plugin);
+    ($($plugin_and_manifest:tt)*) => {
+        $crate::export_world!(topology, Topology, $($plugin_and_manifest)*);
     };
 }

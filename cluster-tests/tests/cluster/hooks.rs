@@ -8,7 +8,9 @@ fn with_scripts(prolog: &str, epilog: &str) -> Cluster {
     let script = |name, body| cluster.script(name, &format!("cd {}\n{body}", cluster.path("").display()));
     let (prolog, epilog) = (script("prolog", prolog), script("epilog", epilog));
     let settings = format!("settings = {{ prolog = [{prolog:?}], epilog = [{epilog:?}] }}");
-    cluster.configure(&format!("[plugins.scripts]\nprograms = [{prolog:?}, {epilog:?}]\n{settings}"));
+    cluster.configure(&format!(
+        "[plugins.scripts]\ngrants = ['program={prolog}', 'program={epilog}']\n{settings}"
+    ));
     cluster
 }
 

@@ -2,6 +2,7 @@
 
 mod demo;
 mod dev;
+mod examples;
 mod hooks;
 mod launch;
 mod node_alone;
@@ -13,4 +14,5 @@ mod steps;
 mod stopping;
 mod swaps;
 mod terminal;
+mod trials;
 mod users;

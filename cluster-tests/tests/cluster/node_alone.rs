@@ -49,6 +49,7 @@ impl Rig {
             declared: NodeGroup::default(),
             kill_wait_seconds: 1,
             plugins,
+            options: Vec::new(),
         };
         writer.send(&ToNode::Setup(Box::new(setup))).await.unwrap();
         Session { connection, writer, reader }

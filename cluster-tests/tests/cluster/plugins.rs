@@ -4,17 +4,21 @@ use muster_cluster_tests::{AWAIT_GATE, Cluster, SMALL_SITE, assert_contains, exp
 use serde_json::Value;
 
 /// Each fault, with what is said of it.
-const FAULTS: [(&str, &str); 5] = [
+const FAULTS: [(&str, &str); 9] = [
     ("trap", "as asked"),
     ("loop", "deadline of 500 ms"),
     ("memory", "memory limit of 32 MiB"),
     ("stack", "stack"),
+    ("flood", "deadline of 500 ms"),
+    ("block", "deadline of 500 ms"),
+    ("escape", "0 ways out, and inside is Ok(3)"),
     ("impossible", "failed"),
+    ("huge", "failed"),
 ];
 /// The options of a job on which the test plugins fail.
 const MARKED: &str = "-t 7";
 
-fn file(kind: &str) -> String {
+pub fn file(kind: &str) -> String {
     format!("{}/faulty-{kind}.wasm", env!("OUT_DIR"))
 }
 
@@ -23,7 +27,16 @@ fn set(cluster: &Cluster, kind: &str, settings: &str) {
     let (path, table) = (cluster.dir().join("muster.toml"), format!("[plugins.faulty-{kind}]"));
     let text = std::fs::read_to_string(&path).unwrap();
     std::fs::write(&path, text.split(&table).next().unwrap()).unwrap();
-    cluster.configure(&format!("{table}\ndeadline_ms = 500\nmemory_mib = 32\nsettings = {{ {settings} }}"));
+    cluster.sh(
+        "mkdir -p granted; echo in > granted/inside; [ -e outside ] || echo safe | tee outside > granted-beside
+         ln -sfn ../outside granted/to-file; ln -sfn .. granted/to-folder",
+    );
+    assert_eq!(cluster.read("outside"), "safe");
+    let folder = cluster.path("granted").display().to_string();
+    cluster.configure(&format!(
+        "{table}\ndeadline_ms = 500\nmemory_mib = 32\ngrants = ['program=/bin/sleep', 'folder={folder}']\n\
+         settings = {{ folder = '{folder}', {settings} }}"
+    ));
 }
 
 fn load(cluster: &Cluster, kind: &str) {
@@ -95,7 +108,7 @@ fn a_scheduler_that_fails_on_one_job_holds_it_and_stays() {
 
 #[test]
 fn a_priority_plugin_that_fails_on_one_job_holds_it_and_stays() {
-    one_job_is_held(&small_with("priority"), "priority", MARKED, &FAULTS[..4]);
+    one_job_is_held(&small_with("priority"), "priority", MARKED, &FAULTS[..7]);
 }
 
 #[test]
@@ -126,7 +139,7 @@ fn a_scheduler_that_fails_whatever_the_job_gives_way_to_the_one_before() {
 
 #[test]
 fn a_priority_plugin_that_fails_whatever_the_job_gives_way() {
-    it_gives_way(&Cluster::small(), "priority", "age", &FAULTS[..4]);
+    it_gives_way(&Cluster::small(), "priority", "age", &FAULTS[..7]);
 }
 
 #[test]
@@ -142,7 +155,7 @@ fn an_admission_plugin_that_fails_refuses_that_job_and_stays() {
         set(&cluster, "admission", &format!("fault = '{fault}'"));
         assert_contains(
             &cluster.fails(&format!("sbatch {MARKED} --wrap true")),
-            &words.replace("failed", "0 tasks"),
+            &words.replace("failed", if fault == "huge" { "the comment" } else { "0 tasks" }),
         );
         assert_contains(&cluster.fails("sbatch -p gpu --wrap true"), "needs --gres=gpu:N");
         cluster.batch("", "true");
@@ -174,7 +187,21 @@ fn a_candidate_that_fails_its_trial_never_takes_over() {
         r"head -c 9000 {} > cut.wasm; printf '\0asm\1\0\0\0' > core.wasm; echo hi > text.wasm",
         file("scheduler")
     ));
-    for (name, words) in [("cut", "not a whole"), ("core", "core module"), ("text", "does not begin")] {
+    let component = std::fs::read(file("scheduler")).unwrap();
+    let mut later = component.clone();
+    let versions = component.windows(6).enumerate().filter(|(_, bytes)| bytes == b"@0.1.0");
+    versions.for_each(|(at, _)| later[at + 3] = b'9');
+    std::fs::write(cluster.path("later.wasm"), later).unwrap();
+    assert_contains(
+        &cluster.fails(&format!("muster plugin replay {}", file("topology"))),
+        "of the kind topology, not admission",
+    );
+    for (name, words) in [
+        ("cut", "cut short"),
+        ("core", "core module"),
+        ("text", "does not begin"),
+        ("later", "built for muster:plugin@0.9.0"),
+    ] {
         assert_contains(&cluster.fails(&format!("muster plugin load {name}.wasm")), words);
     }
     assert_eq!(
@@ -213,7 +240,14 @@ fn a_node_plugin_reaches_every_node_even_one_that_was_away_and_survives_a_restar
 
     let ungranted = cluster.submit("-J ungranted", "true");
     cluster.finish(&ungranted, "FAILED");
-    assert_contains(&cluster.sh(&format!("scontrol show job {ungranted}")), "/bin/true is not granted");
+    assert_contains(
+        &cluster.sh(&format!("scontrol show job {ungranted}")),
+        "program=/bin/true is not granted",
+    );
+    let sick = cluster.submit("-J sick", "true");
+    expect("it is held", "PENDING 0", || cluster.field(&sick, "%T %Q"));
+    assert_contains(&cluster.sh(&format!("scontrol show job {sick}")), "drain is not granted");
+    assert_eq!(cluster.sh("sinfo -h -o %T"), "idle");
     cluster.sh("muster plugin unload faulty-hooks");
     assert_eq!(hooked("n2"), "no");
 }
@@ -239,7 +273,7 @@ fn mail_goes_to_those_who_ask_and_a_name_cannot_add_a_header() {
     assert_contains(&cluster.sh("sbatch -H --mail-type=END --wrap true 2>&1"), "not set up to send mail");
     let sendmail =
         cluster.script("sendmail", &format!("{{ echo \"$*\"; cat; }} >> {}", cluster.path("mail").display()));
-    cluster.configure(&format!("[plugins.mail]\nprograms = ['{sendmail}']\nsettings = {{ sendmail = '{sendmail}', domain = 'lab.example' }}"));
+    cluster.configure(&format!("[plugins.mail]\ngrants = ['program={sendmail}']\nsettings = {{ sendmail = '{sendmail}', domain = 'lab.example' }}"));
     cluster.batch("--mail-type=FAIL --mail-user=ann", "true");
     let array = cluster.submit("-a 1-3 --mail-type=END --mail-user=ann -J $'x\\nBcc: eve'", "true");
     cluster.expect(
@@ -253,7 +287,7 @@ fn one_submission_whose_prolog_always_fails_drains_only_three_nodes() {
     let cluster = Cluster::of_site(&SMALL_SITE.replace("1-2", "1-6"), &[]);
     let prolog = cluster.script("prolog", "[ $SLURM_JOB_NAME != poison ]");
     cluster.configure(&format!(
-        "[plugins.scripts]\nprograms = ['{prolog}']\nsettings = {{ prolog = ['{prolog}'] }}"
+        "[plugins.scripts]\ngrants = ['program={prolog}']\nsettings = {{ prolog = ['{prolog}'] }}"
     ));
     cluster.submit("-J poison -a 1-100 --exclusive", "true");
     cluster.expect("squeue -h -o '%T %Q' | sort -u", "PENDING 0");

@@ -139,8 +139,13 @@ fn a_step_ends_at_its_own_time_limit_and_the_job_goes_on() {
     let venue = Venue::new(host).unwrap();
     let commands = vec![vec![CommandRule::plain(vec!["sleep".into(), "600".into()])]];
     let work = Work { commands, work_dir: "/".into(), time_limit: Some(TimeLimit(1)), ..Work::default() };
-    let payload =
-        muster_step::pack(&Payload { ticket: venue.ticket.clone(), work, gpu_bindings: Vec::new() }).unwrap();
+    let payload = muster_step::pack(&Payload {
+        ticket: venue.ticket.clone(),
+        work,
+        gpu_bindings: Vec::new(),
+        options: Default::default(),
+    })
+    .unwrap();
     let start = StartStep {
         key: 1,
         job: JobId(job.parse().unwrap()).into(),

@@ -1,7 +1,7 @@
 //! Puts submissions and updates through the chain of admission plugins.
 
 use crate::driver::{Driver, Handle};
-use crate::plugins::Faults;
+use crate::plugins::{AdmissionShadow, Faults, Sample};
 use bytes::Bytes;
 use muster_core::{Admitted, Answer, Proposal};
 use muster_model::plan::Site;
@@ -14,9 +14,13 @@ use tokio::sync::oneshot;
 /// What became of each job of a message, with warnings for its user.
 pub type Answers = Vec<Result<(Answer, Vec<String>), Refusal>>;
 
+/// What shadows are to be shown, once the job has its id.
+type Samples = Vec<(Arc<AdmissionShadow>, Sample)>;
+
 pub struct Chain {
     /// One that could not be started refuses every job, so that no policy is ever off by accident.
     pub plugins: Vec<Result<Arc<AdmissionPlugin>, Refusal>>,
+    pub shadows: Vec<Arc<AdmissionShadow>>,
     pub site: Arc<Site>,
     core: Handle,
     faults: Faults,
@@ -24,20 +28,38 @@ pub struct Chain {
 
 impl Chain {
     pub fn new(core: Handle, faults: Faults) -> Self {
-        Self { plugins: Vec::new(), site: Arc::default(), core, faults }
+        Self { plugins: Vec::new(), shadows: Vec::new(), site: Arc::default(), core, faults }
     }
 
     /// Hands the jobs straight to the core, which answers.
     pub fn submit(&mut self, owner: User, jobs: Vec<SubmitRequest>, reply: oneshot::Sender<Answers>) {
-        let reviewed: Vec<_> = jobs.into_iter().map(|job| (job.key, self.admit(&owner, job))).collect();
+        let review = |job: SubmitRequest| {
+            let mut samples = Samples::new();
+            (job.key, self.admit(&owner, job, &mut samples), samples)
+        };
+        let reviewed: Vec<_> = jobs.into_iter().map(review).collect();
         self.core.acknowledge(reply, move |driver| {
-            reviewed.into_iter().map(|(key, job)| enter(driver, &owner, key, job)).collect()
+            let answer = |(key, job, samples)| {
+                let answer = enter(driver, &owner, key, job);
+                show(samples, if let Ok((Answer::Queued(id), _)) = answer { Some(id) } else { None });
+                answer
+            };
+            reviewed.into_iter().map(answer).collect()
         });
     }
 
     pub fn review_updates(&mut self, proposals: Vec<Proposal>) -> Vec<(JobId, Result<Proposal, Refusal>)> {
         let review = |Proposal { job, stored, request }| {
-            let reviewed = self.review(stored.owner.clone(), request, Bytes::new(), Some(stored.clone()));
+            let (owner, mut samples) = (stored.owner.clone(), Samples::new());
+            let update = Review {
+                owner,
+                request,
+                script: Bytes::new(),
+                stored: Some(stored.clone()),
+                warnings: Vec::new(),
+            };
+            let reviewed = self.review(update, &mut samples);
+            show(samples, Some(job));
             (job, reviewed.map(|review| Proposal { job, stored, request: review.request }))
         };
         proposals.into_iter().map(review).collect()
@@ -47,6 +69,7 @@ impl Chain {
         &self,
         owner: &User,
         SubmitRequest { key, job, other_parts, test_only }: SubmitRequest,
+        samples: &mut Samples,
     ) -> Result<(Admitted, Vec<String>), Refusal> {
         let Submission { request, script, environment } = job;
         let origin = Origin {
@@ -57,7 +80,9 @@ impl Chain {
         };
         let (mut parts, mut warnings) = (Vec::new(), Vec::new());
         for asked in [request].into_iter().chain(other_parts) {
-            let review = self.review(owner.clone(), asked.clone(), script.clone(), None)?;
+            let (owner, request, script) = (owner.clone(), asked.clone(), script.clone());
+            let review =
+                self.review(Review { owner, request, script, stored: None, warnings: Vec::new() }, samples)?;
             let mut origin = origin.clone();
             origin.record_admission(&asked, &review.request);
             parts.push((review.request, origin));
@@ -66,24 +91,35 @@ impl Chain {
         Ok((Admitted { owner: owner.clone(), parts, script, environment, test_only }, warnings))
     }
 
-    fn review(
-        &self,
-        owner: User,
-        request: JobRequest,
-        script: Bytes,
-        stored: Option<Arc<JobSpec>>,
-    ) -> Result<Review, Refusal> {
-        self.plugins.iter().try_fold(
-            Review { owner, request, script, stored, warnings: Vec::new() },
-            |review, plugin| {
-                let plugin = plugin.as_ref().map_err(Refusal::clone)?;
-                plugin.review(review, &self.site).unwrap_or_else(|error| {
-                    self.faults.record(plugin.name(), error.to_string());
-                    Err(RefusalCode::Policy.because(format!("the job could not be checked, since {error}")))
-                })
-            },
-        )
+    fn review(&self, mut review: Review, samples: &mut Samples) -> Result<Review, Refusal> {
+        for at in 0..=self.plugins.len() {
+            let shadows = || self.shadows.iter().filter(|shadow| shadow.stage.at == at);
+            let input = shadows().next().map(|_| review.clone());
+            let outcome = match self.plugins.get(at) {
+                Some(plugin) => {
+                    plugin.as_ref().map_err(Refusal::clone).and_then(|plugin| self.call(plugin, review))
+                }
+                None => Ok(review),
+            };
+            for (shadow, input) in shadows().zip(input.iter().cycle().cloned()) {
+                let live = if shadow.stage.replaces { outcome.clone() } else { Ok(input.clone()) };
+                samples.push((shadow.clone(), Sample { input, live, site: self.site.clone(), job: None }));
+            }
+            review = outcome?;
+        }
+        Ok(review)
     }
+
+    fn call(&self, plugin: &AdmissionPlugin, review: Review) -> Result<Review, Refusal> {
+        plugin.review(review, &self.site).unwrap_or_else(|error| {
+            self.faults.record(plugin.name(), error.to_string());
+            Err(RefusalCode::Policy.because(format!("the job could not be checked, since {error}")))
+        })
+    }
+}
+
+fn show(samples: Samples, job: Option<JobId>) {
+    samples.into_iter().for_each(|(shadow, sample)| shadow.show(Sample { job, ..sample }));
 }
 
 fn enter(

@@ -1,5 +1,6 @@
 //! Tells hooks of jobs' events, on a thread that nothing waits for.
 
+use crate::driver::Handle;
 use crate::plugins::Faults;
 use muster_core::Listeners;
 use muster_model::{Job, JobEvent, JobSpec};
@@ -18,28 +19,34 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn start(cluster: String, faults: Faults) -> io::Result<Self> {
+    pub fn start(cluster: String, core: Handle, faults: Faults) -> io::Result<Self> {
         let (backlog, events) = mpsc::sync_channel(MAX_BACKLOG);
         let this = Self { backlog, hooks: Arc::default() };
         let hooks = this.hooks.clone();
         std::thread::Builder::new().name("events".into()).spawn(move || {
             for (event, job, spec) in events {
                 let asks_for_mail = spec.request.mail_events.is_some();
-                let run = HookJob {
-                    cluster: cluster.clone(),
-                    node: String::new(),
-                    exit: job.exit,
-                    job: Arc::unwrap_or_clone(job),
-                    spec,
-                    environment: Vec::new(),
-                };
+                let (cluster, exit) = (cluster.clone(), job.exit);
+                let mut run =
+                    HookJob { cluster, exit, job: Arc::unwrap_or_clone(job), spec, ..HookJob::default() };
                 let chain = hooks.lock().clone();
                 for hook in chain.iter().filter(|hook| {
                     hook.wants(Hook::JobEvents) || asks_for_mail && hook.wants(Hook::MailEvents)
                 }) {
-                    if let Err(error) = hook.notify(event, &run) {
-                        faults.record(hook.name(), format!("on job {}: {error}", run.job.id));
+                    if let Err(error) = hook.notify(event, &mut run) {
+                        faults.record(hook.name(), error.to_string());
                     }
+                }
+                if let Some(comment) = run.admin_comment {
+                    let id = run.job.run();
+                    core.tell(move |driver| {
+                        if !driver.core.set_admin_comment(id, comment) {
+                            tracing::warn!(
+                                "a hook's comment on job {} came after the job had left the queue",
+                                id.job
+                            );
+                        }
+                    });
                 }
             }
         })?;

@@ -95,8 +95,8 @@ async fn serve_stream(
 ) -> Result<(), WireError> {
     match reader.read().await? {
         Some(Opening::Session) => {
-            let address = connection.remote_address().ip().to_canonical().to_string();
-            let ended = session(writer, reader, address, &peer, &service).await;
+            let ended = session(writer, reader, &connection, &peer, &service).await;
+            service.users.nodes.leave(&peer.name, &connection);
             let reason = ended.unwrap_or_else(|error| error.to_string());
             tracing::info!("{} has left: {reason}", peer.name);
             connection.close(0u32.into(), reason.as_bytes());
@@ -133,7 +133,7 @@ fn is_public(request: &Request) -> bool {
             | Cluster { .. }
             | Wait(_)
             | Diagnostics { reset: false }
-            | Plugin(PluginRequest::List)
+            | Plugin(PluginRequest::List | PluginRequest::Options)
     )
 }
 
@@ -160,18 +160,23 @@ async fn vouch(service: &Service, peer: Arc<Peer>, caller: User) -> Result<(), R
 async fn session(
     mut writer: FrameWriter<SendStream>,
     mut reader: FrameReader<RecvStream>,
-    address: String,
+    connection: &Connection,
     peer: &Peer,
     service: &Service,
 ) -> Result<String, WireError> {
     let (core, (sender, mut outgoing)) = (&service.users.core, mpsc::unbounded_channel());
     let (name, must_be_node) = (peer.name.clone(), peer.scope == Scope::Compute);
     let open = move |Driver { core, sessions, .. }: &mut Driver| {
-        (!must_be_node || core.node_index(&name).is_some()).then(|| sessions.open(core, name, sender))
+        let is_node = core.node_index(&name).is_some();
+        (is_node || !must_be_node).then(|| (sessions.open(core, name, sender), is_node))
     };
-    let Ok(Some(id)) = core.ask(open).await else {
+    let Ok(Some((id, is_node))) = core.ask(open).await else {
         return Ok(format!("the configuration has no node {}", peer.name));
     };
+    if is_node {
+        service.users.nodes.join(peer.name.clone(), connection.clone());
+    }
+    let address = connection.remote_address().ip().to_canonical().to_string();
     let send = async {
         while let Some(messages) = outgoing.recv().await {
             messages.iter().try_for_each(|message| writer.push(message))?;
@@ -210,6 +215,7 @@ fn hear(Driver { core, sessions, .. }: &mut Driver, id: SessionId, address: &str
         FromNode::StepsEnded(ends) => core.steps_ended(node, ends),
         FromNode::Status { hardware, system } => core.node_status(node, hardware, system),
         FromNode::Drain { reason, by, run } => core.drain(node, reason, by, run),
+        FromNode::Checked { by, sickness } => core.checked(node, by, sickness),
         FromNode::Sampled { token, usage } => sessions.sampled(id, token, usage),
     }
 }

@@ -20,8 +20,8 @@ use driver::{Driver, Handle};
 use muster_core::Core;
 use muster_model::Timestamp;
 use muster_model::config::{Config, ConfigError};
-use muster_runtime::{PluginError, Runtime};
-use muster_store::{PluginFiles, Store, StoreError};
+use muster_runtime::PluginError;
+use muster_store::{Store, StoreError};
 use muster_wire::{Credentials, SOCKET, WireError, local, quic};
 use plugins::{Faults, Plugins};
 use requests::Service;
@@ -85,14 +85,13 @@ pub fn run(config_path: &Path) -> Result<(), ControllerError> {
         let (handle, inbox) = Handle::new();
         let (planner, gave_way) = planning::start(handle.clone(), faults.clone())?;
         let admission = Worker::start("admission", admission::Chain::new(handle.clone(), faults.clone()))?;
-        let events = events::Events::start(config.cluster.clone(), faults.clone())?;
-        let users = plugins::Users { core: handle, planner, admission, events };
+        let events = events::Events::start(config.cluster.clone(), handle.clone(), faults.clone())?;
+        let users =
+            plugins::Users { core: handle, planner, admission, events, nodes: plugins::Nodes::default() };
         Ok((users.clone(), gave_way, Driver::start(core, store.clone(), users, inbox)?))
     };
     let (users, gave_way, stopped) = start_threads().map_err(threads)?;
-    let files = PluginFiles::open(&folder.join("plugins"))?;
-    let runtime = Runtime::new(&config.cache_dir())?;
-    let plugins = Plugins::start(runtime, files, roster, config.plugins.clone(), users.clone(), faults)?;
+    let plugins = Plugins::start(&config, store.clone(), roster, users.clone(), faults)?;
     plugins.replace_those_that_give_way(gave_way).map_err(failed("cannot start a thread"))?;
     let service = Arc::new(Service { config_path, store, plugins, users, relay });
 

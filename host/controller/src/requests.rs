@@ -91,9 +91,14 @@ impl Service {
                 };
                 core.ask(read).await.flatten()
             }
-            Request::Plugin(PluginRequest::List) => Ok(Reply::Plugins(self.plugins.list())),
+            Request::Plugin(request @ (PluginRequest::List | PluginRequest::Options)) => {
+                self.plugins.answer(&caller, request).map(Reply::Plugin)
+            }
             Request::Plugin(request) => {
-                self.as_admin(caller, |service| service.plugins.change(request).map(Reply::Plugins)).await
+                self.as_admin(caller, |service, caller| {
+                    service.plugins.answer(caller, request).map(Reply::Plugin)
+                })
+                .await
             }
         };
         out.send(&reply.unwrap_or_else(Reply::Refused)).await
@@ -185,19 +190,20 @@ impl Service {
     async fn as_admin(
         self: &Arc<Self>,
         caller: User,
-        work: impl FnOnce(&Self) -> Result<Reply, Refusal> + Send + 'static,
+        work: impl FnOnce(&Self, &User) -> Result<Reply, Refusal> + Send + 'static,
     ) -> Result<Reply, Refusal> {
-        self.users.core.ask(move |driver| driver.core.require_admin(&caller)).await??;
+        let caller =
+            self.users.core.ask(move |driver| driver.core.require_admin(&caller).map(|()| caller)).await??;
         let service = self.clone();
-        tokio::task::spawn_blocking(move || work(&service)).await.map_err(internal)?
+        tokio::task::spawn_blocking(move || work(&service, &caller)).await.map_err(internal)?
     }
 
-    fn reconfigure(&self) -> Result<Reply, Refusal> {
+    fn reconfigure(&self, caller: &User) -> Result<Reply, Refusal> {
         let config = read_config(&self.config_path)
             .map_err(|error| RefusalCode::Invalid.because(error.to_string()))?;
         let core = &self.users.core;
         let config = core.ask_blocking(|driver| driver.core.check_config(&config).map(|()| config))??;
-        self.plugins.configure(config.plugins.clone())?;
+        self.plugins.configure(caller, config.plugins.clone())?;
         done(core.ask_blocking(|Driver { core, sessions, .. }| {
             // Again, since a job may have started meanwhile on a node that is to go.
             core.check_config(&config)?;

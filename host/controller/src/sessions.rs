@@ -1,9 +1,8 @@
 //! The connected hosts, and what is waiting to be sent to them.
 
+use crate::plugins::NodePlugins;
 use muster_core::Core;
-use muster_model::{
-    JobSpec, Launch, Origin, PluginSetup, RunId, RunOrder, StepId, StepLaunch, StepOrder, Usage,
-};
+use muster_model::{JobSpec, Launch, Origin, RunId, RunOrder, StepId, StepLaunch, StepOrder, Usage};
 use muster_store::{Store, StoreError};
 use muster_wire::{NodeSetup, ToNode};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -41,7 +40,7 @@ pub struct Sessions {
     with_unsent: Vec<SessionId>,
     with_done: FxHashSet<SessionId>,
     last_forgetting: Option<Instant>,
-    plugins: Vec<PluginSetup>,
+    plugins: NodePlugins,
 }
 
 impl Sessions {
@@ -94,7 +93,7 @@ impl Sessions {
         self.open.get(&id)?.node.filter(|node| self.by_node.contains_key(node))
     }
 
-    pub fn set_plugins(&mut self, core: &mut Core, plugins: Vec<PluginSetup>) {
+    pub fn set_plugins(&mut self, core: &mut Core, plugins: NodePlugins) {
         if self.plugins != plugins {
             self.plugins = plugins;
             self.follow(core);
@@ -215,11 +214,13 @@ impl Sessions {
 
     fn send_setup(&mut self, core: &Core, id: SessionId) {
         let Some(session) = self.open.get(&id) else { return };
+        let plugins = session.node.map(|_| self.plugins.of(&session.name)).unwrap_or_default();
         let setup = NodeSetup {
             cluster: core.config().cluster.clone(),
             declared: core.declared(&session.name).unwrap_or_default(),
             kill_wait_seconds: core.config().settings.kill_wait_seconds,
-            plugins: session.node.map(|_| self.plugins.clone()).unwrap_or_default(),
+            options: self.plugins.options(&plugins),
+            plugins,
         };
         self.unsent(id).into_iter().for_each(|unsent| unsent.push(ToNode::Setup(Box::new(setup.clone()))));
     }

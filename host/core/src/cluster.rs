@@ -241,9 +241,15 @@ impl Cluster {
     }
 
     pub fn site(&mut self) -> Arc<Site> {
-        let least_memory = |nodes: &NodeSet| {
-            let hardware = nodes.iter().map(|index| &self.nodes[index as usize].hardware);
-            hardware.filter_map(|hardware| hardware.memory_mib.checked_div(hardware.cpus.into())).min()
+        let kinds = |nodes: &NodeSet| {
+            let mut kinds = std::collections::BTreeMap::new();
+            for Hardware { cpus, memory_mib, gres, .. } in
+                nodes.iter().map(|index| &self.nodes[index as usize].hardware)
+            {
+                let gpus = gres.iter().filter(|gres| gres.name == "gpu").map(|gres| gres.count).sum();
+                *kinds.entry(plan::NodeKind { cpus: *cpus, memory_mib: *memory_mib, gpus }).or_default() += 1;
+            }
+            kinds
         };
         let build = || Site {
             cluster: self.config.cluster.clone(),
@@ -251,7 +257,7 @@ impl Cluster {
             partitions: self
                 .partitions
                 .iter()
-                .map(|(partition, nodes)| (partition.clone(), least_memory(nodes)))
+                .map(|(partition, nodes)| (partition.clone(), kinds(nodes)))
                 .collect(),
         };
         self.site.get_or_insert_with(|| Arc::new(build())).clone()

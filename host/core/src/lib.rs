@@ -8,6 +8,7 @@ mod classes;
 mod cluster;
 mod dependency;
 mod finish;
+mod hooks;
 mod interactive;
 mod load;
 mod nodes;
@@ -146,8 +147,9 @@ impl Core {
         std::mem::take(&mut self.effects)
     }
 
-    pub fn save_roster(&mut self, roster: Roster) {
-        self.writes.push(Write::Roster(roster));
+    /// For what lasts, and is not the core's own: the roster of plugins, and their stores.
+    pub fn save(&mut self, write: Write) {
+        self.writes.push(write);
     }
 
     pub fn set_listeners(&mut self, listeners: Listeners) {

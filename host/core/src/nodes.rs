@@ -147,8 +147,13 @@ impl Core {
             self.edit_node(index, |record, since| {
                 let down = state == Some(NodeCommand::Down)
                     || record.outage.as_ref().is_some_and(|outage| outage.down);
-                let outage =
-                    reason.clone().map(|reason| Outage { down, reason, by: caller.name.clone(), since });
+                let outage = reason.clone().map(|reason| Outage {
+                    down,
+                    reason,
+                    by: caller.name.clone(),
+                    since,
+                    by_check: false,
+                });
                 record.outage =
                     outage.or(record.outage.take()).filter(|_| state != Some(NodeCommand::Resume));
                 record.comment =

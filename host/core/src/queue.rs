@@ -89,10 +89,7 @@ impl Core {
         (self.queue.pass_under_way, self.queue.last_started) = (false, !plan.starts.is_empty());
         self.counts.passes.record(took);
         self.queue.waits = plan.waits.into_iter().map(|wait| (wait.job, wait)).collect();
-        self.queue.ranks.extend(plan.ranks);
-        for (id, key) in plan.keys {
-            self.table.jobs.entry(id).and_modify(|entry| entry.key = Some(key));
-        }
+        self.show_priorities(plan.keys, plan.ranks);
         self.classes.follow(&mut self.cluster, &mut self.changes);
         for start in plan.starts {
             if !self.start(&start) {
@@ -100,6 +97,14 @@ impl Core {
             }
         }
         self.hold_harmful(plan.held);
+    }
+
+    /// Keys by job and ranks by group, for listings.
+    pub fn show_priorities(&mut self, keys: Vec<(JobId, i64)>, ranks: Vec<(u32, i64)>) {
+        self.queue.ranks.extend(ranks);
+        for (id, key) in keys {
+            self.table.jobs.entry(id).and_modify(|entry| entry.key = Some(key));
+        }
     }
 
     /// Holds the jobs on which a plugin fails, each with the reason.

@@ -264,7 +264,9 @@ impl Core {
                 return;
             }
         }
-        self.edit_node(node, |record, since| record.outage = Some(Outage { down: false, reason, by, since }));
+        self.edit_node(node, |record, since| {
+            record.outage = Some(Outage { down: false, reason, by, since, by_check: false })
+        });
     }
 }
 

@@ -243,7 +243,12 @@ fn check_sizes(request: &JobRequest) -> Result<(), Refusal> {
     for (fields, most) in [(&names[..], MAX_NAME_BYTES), (&texts[..], MAX_TEXT_BYTES)] {
         fields.iter().try_for_each(|(what, text)| check_text(what, text.as_deref().unwrap_or(""), most))?;
     }
+    for (name, value) in r.options.iter().flatten() {
+        check_text("an option's name", name, MAX_NAME_BYTES)?;
+        check_text(&format!("--{name}"), value, MAX_TEXT_BYTES)?;
+    }
     let lists = [
+        ("options", r.options.as_ref().map_or(0, |options| options.len())),
         ("partitions", r.partitions().len()),
         ("generic resources", r.gres().len()),
         ("licences", r.licenses().len()),

@@ -63,6 +63,9 @@ pub struct Outage {
     /// A user's name, or a plugin's.
     pub by: String,
     pub since: Timestamp,
+    /// It comes from a health check, which ends it when the node is well again.
+    #[serde(default)]
+    pub by_check: bool,
 }
 
 /// A node as listings show it.

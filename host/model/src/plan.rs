@@ -119,8 +119,15 @@ pub struct Wait {
 pub struct Site {
     pub cluster: String,
     pub settings: Settings,
-    /// Each with the least MiB for each CPU on any of its nodes.
-    pub partitions: Vec<(Partition, Option<u64>)>,
+    /// Each with how many nodes it has of each kind.
+    pub partitions: Vec<(Partition, std::collections::BTreeMap<NodeKind, u32>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeKind {
+    pub cpus: u32,
+    pub memory_mib: u64,
+    pub gpus: u64,
 }
 
 /// A node's generic resources, and which are taken.

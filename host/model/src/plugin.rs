@@ -30,6 +30,14 @@ impl PluginKind {
         }
     }
 
+    pub fn is_chain(self) -> bool {
+        matches!(self, Self::Admission | Self::Hooks)
+    }
+
+    pub fn runs_on_nodes(self) -> bool {
+        matches!(self, Self::Gres | Self::Hooks)
+    }
+
     /// Whether exactly one plugin of this kind decides at any time.
     pub fn is_sole(self) -> bool {
         matches!(self, Self::Priority | Self::Scheduler | Self::Topology)
@@ -39,6 +47,15 @@ impl PluginKind {
 impl fmt::Display for PluginKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+impl std::str::FromStr for PluginKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| format!("the kinds are {}", Self::ALL.map(Self::name).join(", ")))
     }
 }
 
@@ -54,11 +71,22 @@ pub struct PluginVersion {
     pub built_in: bool,
 }
 
+/// Such as `scheduler fifo 0.1.0 (3fa9c2d41b07)`.
+impl fmt::Display for PluginVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {} ({:.12})", self.kind, self.name, self.version, self.digest)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PluginState {
     /// It decides.
     Active,
+    /// It sees the live inputs, and decides nothing.
+    Shadow,
+    /// It is active on some nodes only.
+    Trial,
     /// A rollback would bring it back.
     Previous,
     /// It kept failing, and gave way.
@@ -74,6 +102,10 @@ pub struct PluginView {
     pub plugin: PluginVersion,
     pub state: PluginState,
     pub since: Option<Timestamp>,
+    /// Its place in its chain, from 1.
+    pub order: Option<usize>,
+    /// Those of a trial, as a host list.
+    pub nodes: Option<String>,
     /// Since the controller started.
     pub faults: u64,
     pub last_fault: Option<String>,

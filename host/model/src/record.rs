@@ -29,6 +29,12 @@ pub enum Write {
     Node(String, Box<NodeRecord>),
     Partitions(Vec<PartitionUpdate>),
     Roster(Roster),
+    /// In a plugin's own store.
+    PluginValue {
+        plugin: String,
+        key: String,
+        value: Option<Bytes>,
+    },
 }
 
 /// The last ids that were given out.

@@ -104,6 +104,8 @@ job_request! {
     umask: u32,
     /// The job starts from its owner's login environment, with the submitted variables on top.
     login_environment: bool,
+    /// Those that plugins declare, by name.
+    options: std::collections::BTreeMap<String, String>,
     /// The job has no script.
     interactive: Interactive,
 }

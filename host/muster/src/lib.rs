@@ -20,6 +20,14 @@ pub fn read_config(path: &Path) -> Result<Config> {
     read().with_context(|| format!("cannot use {}", path.display()))
 }
 
+/// Has `musterd` carry out this command line in place of this program.
+pub fn hand_over() -> Result<()> {
+    use std::os::unix::process::CommandExt;
+    let musterd = std::env::current_exe()?.with_file_name("musterd");
+    let error = std::process::Command::new(&musterd).args(std::env::args_os().skip(1)).exec();
+    Err(error).with_context(|| format!("cannot run {}", musterd.display()))
+}
+
 /// Prints an error with its causes. A reader that stopped early, as `head` does, is no error.
 pub fn exit_code(program: &str, outcome: Result<()>) -> ExitCode {
     let is_closed_pipe = |error: &std::io::Error| error.kind() == ErrorKind::BrokenPipe;

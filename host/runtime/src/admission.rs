@@ -13,6 +13,7 @@ use std::sync::Arc;
 const MAX_WARNINGS: usize = 16;
 
 /// A job on its way through the chain.
+#[derive(Clone)]
 pub struct Review {
     pub owner: User,
     pub request: JobRequest,

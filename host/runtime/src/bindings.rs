@@ -11,8 +11,7 @@ wasmtime::component::bindgen!({
     inline: "
         package muster:host;
         world host {
-            import muster:plugin/log@0.1.0;
-            import muster:plugin/programs@0.1.0;
+            include muster:plugin/basics@0.1.0;
             import muster:plugin/site@0.1.0;
             import muster:plugin/placement@0.1.0;
             export muster:plugin/lifecycle@0.1.0;
@@ -23,6 +22,8 @@ wasmtime::component::bindgen!({
             export muster:plugin/devices@0.1.0;
             export muster:plugin/subscribe@0.1.0;
             export muster:plugin/around-job@0.1.0;
+            export muster:plugin/task-set-up@0.1.0;
+            export muster:plugin/health@0.1.0;
             export muster:plugin/job-events@0.1.0;
         }
     ",
@@ -31,6 +32,7 @@ wasmtime::component::bindgen!({
     with: {
         "muster:plugin/jobs.job": crate::imports::JobHandle,
         "muster:plugin/runs.run": crate::HookJob,
+        "muster:plugin/launches.launch": crate::HookLaunch,
         "muster:plugin/hardware.facts": crate::Facts,
         "muster:plugin/hardware.gpu": crate::GpuFact,
     },

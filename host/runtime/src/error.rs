@@ -12,6 +12,11 @@ pub enum PluginError {
     NotAComponent(String),
     #[error("the component does not fit muster:plugin@{version}: {0}", version = crate::bindings::WIT_VERSION)]
     Contract(String),
+    #[error(
+        "the component was built for muster:plugin@{0}, and this release has {version}; build it again with this release",
+        version = crate::bindings::WIT_VERSION
+    )]
+    Version(String),
     #[error("plugin {name} is of the kind {found}, not {wanted}")]
     WrongKind { name: String, found: PluginKind, wanted: PluginKind },
     #[error("plugin {name} refused its settings: {message}")]
@@ -24,5 +29,11 @@ pub enum PluginError {
 /// Text from a plugin, made fit for one line of a log or a message.
 pub(crate) fn one_line(text: &str) -> String {
     const MAX_CHARS: usize = 1000;
-    text.trim().chars().take(MAX_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    text.trim_start()
+        .chars()
+        .take(MAX_CHARS)
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect::<String>()
+        .trim_end()
+        .into()
 }

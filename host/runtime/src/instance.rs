@@ -1,12 +1,14 @@
 //! One sandboxed instance: its limits, and calls into it.
 
 use crate::bindings::guest::lifecycle;
+use crate::desk::Desk;
 use crate::engine::{Compiled, TICK};
 use crate::error::{PluginError, one_line};
 use crate::planner::TopologyLink;
+use crate::powers::Powers;
 use muster_model::config::PluginConfig;
 use muster_model::plan::Site;
-use muster_model::{PluginKind, PluginSetup};
+use muster_model::{LogLevel, Manifest, PluginKind, PluginSetup, Power};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use wasmtime::component::{InstancePre, Resource, ResourceTable};
@@ -23,11 +25,10 @@ pub(crate) struct State {
     pub name: String,
     pub wasi: WasiCtx,
     pub table: ResourceTable,
-    pub programs: Vec<String>,
+    pub desk: Arc<Desk>,
+    pub powers: Powers,
     pub deadline: Instant,
     pub panic: Option<String>,
-    /// When the current second of the log began, and its lines so far.
-    pub logged: (Instant, u32),
     /// For an admission plugin.
     pub site: Option<Arc<Site>>,
     /// For a scheduler.
@@ -44,10 +45,11 @@ struct Budget {
 
 impl ResourceLimiter for Budget {
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        self.bytes = self.bytes.saturating_add(desired - current);
-        if self.bytes as u64 >> 20 > self.memory_mib {
+        let bytes = self.bytes.saturating_add(desired - current);
+        if bytes as u64 >> 20 > self.memory_mib {
             bail!("it passed its memory limit of {} MiB", self.memory_mib);
         }
+        self.bytes = bytes;
         Ok(true)
     }
 
@@ -88,7 +90,7 @@ impl Instance {
         if compiled.plugin.kind != kind {
             return Err(PluginError::WrongKind { name, found: compiled.plugin.kind, wanted: kind });
         }
-        let mut instance = Self::new(&compiled.pre, name.clone(), kind, &setup.config)?;
+        let mut instance = Self::new(compiled, &setup.config)?;
         let lifecycle = exports!(instance, lifecycle)?;
         let settings = serde_json::Value::Object(setup.config.settings.clone()).to_string();
         let answer = instance.call(|store| lifecycle.call_configure(store, &settings))?;
@@ -96,12 +98,9 @@ impl Instance {
         Ok(instance)
     }
 
-    fn new(
-        pre: &InstancePre<State>,
-        name: String,
-        kind: PluginKind,
-        config: &PluginConfig,
-    ) -> Result<Self, PluginError> {
+    fn new(compiled: &Compiled, config: &PluginConfig) -> Result<Self, PluginError> {
+        let (pre, kind, powers) =
+            (&compiled.pre, compiled.plugin.kind, Powers::new(compiled, &config.grants));
         let deadline = Duration::from_millis(config.deadline_ms.unwrap_or(if kind == PluginKind::Hooks {
             600_000
         } else {
@@ -111,14 +110,15 @@ impl Instance {
         let memory_mib = config.memory_mib.unwrap_or(if holds_queue { 1024 } else { 256 });
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
+        let has_clock = powers.of(Power::Clock).count() > 0;
         let state = State {
-            name,
-            wasi: crate::imports::empty_wasi(),
+            name: compiled.plugin.name.clone(),
+            wasi: crate::imports::empty_wasi(has_clock),
             table,
-            programs: config.programs.clone(),
+            desk: compiled.desk.clone(),
+            powers,
             deadline: Instant::now(),
             panic: None,
-            logged: (Instant::now(), 0),
             site: None,
             topology: None,
             budget: Budget { memory_mib, bytes: 0, elements: 0 },
@@ -151,7 +151,14 @@ impl Instance {
 
     /// The error for an answer that cannot be.
     pub fn failed(&self, cause: impl Into<String>) -> PluginError {
-        PluginError::Failed { name: self.store.data().name.clone(), cause: cause.into() }
+        self.store.data().failed(cause.into())
+    }
+}
+
+impl State {
+    fn failed(&self, cause: String) -> PluginError {
+        self.desk.record_trap(&cause);
+        PluginError::Failed { name: self.name.clone(), cause }
     }
 }
 
@@ -173,36 +180,30 @@ fn limited<T>(
 ) -> Result<T, PluginError> {
     // One more, since the current tick may be nearly over.
     store.set_epoch_deadline(deadline.as_millis().div_ceil(TICK.as_millis()) as u64 + 1);
-    store.data_mut().deadline = Instant::now() + deadline;
-    call(store).map_err(|error| {
+    let began = Instant::now();
+    store.data_mut().deadline = began + deadline;
+    let answer = call(store);
+    let State { desk, budget, .. } = store.data();
+    let mut stats = desk.stats.lock();
+    stats.record(began.elapsed().as_nanos() as u64);
+    stats.memory_bytes = stats.memory_bytes.max(budget.bytes as u64);
+    drop(stats);
+    answer.map_err(|error| {
         let cause = match (error.downcast_ref::<Trap>(), store.data_mut().panic.take()) {
             (Some(Trap::Interrupt), _) => format!("it passed its deadline of {} ms", deadline.as_millis()),
             (_, Some(panic)) => panic,
             _ => one_line(&error.root_cause().to_string()),
         };
-        PluginError::Failed { name: store.data().name.clone(), cause }
+        store.data().failed(cause)
     })
 }
 
-/// A plugin's name and version.
-pub(crate) fn read_manifest(pre: &InstancePre<State>) -> Result<(String, String), PluginError> {
+pub(crate) fn read_manifest(unnamed: &Compiled) -> Result<Manifest, PluginError> {
     let mut instance =
-        Instance::new(pre, "(unnamed)".into(), PluginKind::Admission, &PluginConfig::default())?;
+        Instance::new(unnamed, &PluginConfig { deadline_ms: Some(2000), ..Default::default() })?;
     let lifecycle = exports!(instance, lifecycle)?;
     let text = instance.call(|store| lifecycle.call_manifest(store))?;
-    let manifest: serde_json::Value = serde_json::from_str(&text)
-        .map_err(|error| PluginError::Contract(format!("its manifest is not JSON: {error}")))?;
-    let field = |key: &str| {
-        let plain = |text: &&str| {
-            (1..=64).contains(&text.len())
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
-        };
-        let missing = || {
-            PluginError::Contract(format!("its manifest needs a {key} of up to 64 letters, digits and -_.+"))
-        };
-        manifest[key].as_str().filter(plain).map(String::from).ok_or_else(missing)
-    };
-    Ok((field("name")?, field("version")?))
+    Manifest::parse(&text).map_err(|error| PluginError::Contract(one_line(&error.to_string())))
 }
 
 /// An instance that is rebuilt, when next needed, after it fails.
@@ -232,6 +233,12 @@ impl<G> Resident<G> {
 
     pub fn name(&self) -> &str {
         &self.compiled.plugin.name
+    }
+
+    /// Logs an error that the plugin gave as its answer.
+    pub fn complain(&self, cause: &str) -> PluginError {
+        self.compiled.desk.log(LogLevel::Error, cause);
+        PluginError::Failed { name: self.name().into(), cause: one_line(cause) }
     }
 
     /// Callers that overlap get an instance each.

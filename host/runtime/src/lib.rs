@@ -2,6 +2,8 @@
 
 mod admission;
 mod bindings;
+mod cache;
+mod desk;
 mod engine;
 mod error;
 mod gres;
@@ -9,10 +11,13 @@ mod hooks;
 mod imports;
 mod instance;
 mod planner;
+mod powers;
 
 pub use admission::{AdmissionPlugin, Review};
+pub use desk::{Shelf, Values};
 pub use engine::{Compiled, Runtime};
 pub use error::PluginError;
 pub use gres::{Discovery, Facts, GpuFact, GresPlugin};
-pub use hooks::{Hook, HookFailure, HookJob, HooksPlugin};
+pub use hooks::{Hook, HookFailure, HookJob, HookLaunch, HooksPlugin};
+pub use imports::LastOfUser;
 pub use planner::{Audition, Fault, Forecaster, Lineup, Pass, Planner, Team};

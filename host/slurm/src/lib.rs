@@ -32,6 +32,7 @@ mod sstat;
 mod step_row;
 mod switch_tree;
 
+pub use cli::declared::option_begun_by;
 pub use cli::users::uid_of_name;
 pub use srun::task_env;
 
@@ -67,6 +68,23 @@ pub const COMMANDS: &[&str] = &{
 /// Runs one of Slurm's commands with the arguments after its name. None if there is no such command.
 pub fn run(command: &str, args: Vec<OsString>) -> Option<ExitCode> {
     Some(ALL.into_iter().find(|known| known.name == command)?.run(args))
+}
+
+/// A time as the commands show it.
+pub fn show_time(time: muster_model::Timestamp) -> String {
+    spelling::date::show(Some(time), "").to_string()
+}
+
+/// A past time: `90s`, `30m`, `12h`, `7d` or `2w` ago, or as `sacct --starttime` spells it.
+pub fn past_time(text: &str) -> Result<muster_model::Timestamp, String> {
+    let units = [('s', "seconds"), ('m', "minutes"), ('h', "hours"), ('d', "days"), ('w', "weeks")];
+    let ago = units.iter().find_map(|(letter, unit)| {
+        Some(format!("now-{}{unit}", text.to_ascii_lowercase().strip_suffix(*letter)?.parse::<u32>().ok()?))
+    });
+    let parsed = spelling::date::parse(ago.as_deref().unwrap_or(text), spelling::date::Tense::Past);
+    parsed.map_err(|spelling::Cause(cause)| {
+        format!("it is neither an age such as 7d or 12h, nor a time: {cause}")
+    })
 }
 
 /// Runs `muster rsh` with the arguments after its name.

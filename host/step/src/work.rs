@@ -4,6 +4,7 @@ use bytes::Bytes;
 use muster_model::{Step, TimeLimit};
 use muster_wire::relay::Meeting;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// Where a client waits, and what lets a helper in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,8 +20,9 @@ pub struct Ticket {
 pub struct Payload {
     pub ticket: Ticket,
     pub work: Work,
-    /// For each part. It stands apart since it is all that a daemon reads.
+    /// For each part. These two stand apart since they are all that a daemon reads.
     pub gpu_bindings: Vec<GpuBinding>,
+    pub options: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -49,6 +51,9 @@ pub struct Work {
     pub mpi: Option<String>,
     /// What the tasks leave running goes on, and the step with it, as after a remote shell.
     pub linger: bool,
+    /// Those that plugins declare. They travel in [`Payload::options`].
+    #[serde(skip)]
+    pub options: BTreeMap<String, String>,
 }
 
 impl Work {

@@ -171,6 +171,7 @@ impl<'a> Helper<'a> {
         let variables =
             self.brief.task_variables.as_ref().map_err(|cause| io::Error::other(cause.clone()))?;
         work.check(&self.brief.step.world).map_err(io::Error::other)?;
+        self.brief.printed.lines().for_each(|line| self.clients.post(&FromHelper::Notice(line.into())));
         let mut starter = Starter::new(self.brief, self.share, work, self.clients.clone(), over)?;
         let mut last_failure = String::new();
         for (local, (&rank, variables)) in self.share.ranks.iter().zip(variables).enumerate() {

@@ -31,6 +31,7 @@ pub struct Task {
 pub struct Starter<'a> {
     place: Place<'a>,
     work: &'a Work,
+    prefix: &'a [String],
     clients: Arc<Clients>,
     over: watch::Receiver<bool>,
     environment: BTreeMap<OsString, OsString>,
@@ -76,6 +77,7 @@ impl<'a> Starter<'a> {
         Ok(Self {
             place,
             work,
+            prefix: &brief.prefix,
             clients,
             over,
             environment,
@@ -94,7 +96,10 @@ impl<'a> Starter<'a> {
         offer_mpi: impl FnOnce(&mut Command) -> io::Result<()>,
     ) -> io::Result<Task> {
         let mut rules = self.work.commands.get(self.place.step.part).into_iter().flatten();
-        let words = rules.find_map(|rule| rule.words_for(rank)).unwrap_or_default();
+        let words = rules.find_map(|rule| rule.words_for(rank)).filter(|words| !words.is_empty());
+        let words = words
+            .map(|words| self.prefix.iter().cloned().chain(words).collect::<Vec<_>>())
+            .unwrap_or_default();
         let (name, arguments) =
             words.split_first().ok_or_else(|| io::Error::other(format!("task {rank} has no program")))?;
         let mut command = Command::new(self.find(name));

@@ -30,6 +30,8 @@ pub enum Kind {
     Spec = b'S',
     /// The job id, attempt and number.
     Step = b'T',
+    /// The plugin's name, a NUL, and its own key.
+    PluginValue = b'V',
     /// The time of retirement, and the spec id.
     RetiredSpec = b'X',
 }

@@ -43,6 +43,11 @@ fn steps_of(run: RunId) -> Key {
     Key::of(Kind::Step).u32(run.job.0).u32(run.attempt)
 }
 
+/// With 1 for `border`, it lies above all of that plugin's keys.
+fn values_of(plugin: &str, border: u8) -> Key {
+    Key::of(Kind::PluginValue).bytes(plugin.as_bytes()).bytes(&[border])
+}
+
 #[derive(Clone)]
 pub struct Store(Tree);
 
@@ -91,6 +96,10 @@ impl Store {
                 }
                 Write::Partitions(updates) => group.put(Key::of(Kind::Partitions), Some(&updates))?,
                 Write::Roster(roster) => group.put(Key::of(Kind::Roster), Some(&roster))?,
+                Write::PluginValue { plugin, key, value } => {
+                    let place = values_of(&plugin, 0).bytes(key.as_bytes());
+                    group.put(place, value.map(|value| (key, value)).as_ref())?
+                }
             }
         }
         self.0.commit(group, when_durable)
@@ -143,6 +152,10 @@ impl Store {
             .range(steps_of(job.run()), steps_of(job.run()).u32(job.steps))
             .map(|record| record?.decode())
             .collect()
+    }
+
+    pub fn plugin_values(&self, plugin: &str) -> Result<BTreeMap<String, Bytes>, StoreError> {
+        self.0.range(values_of(plugin, 0), values_of(plugin, 1)).map(|record| record?.decode()).collect()
     }
 
     pub fn spec(&self, id: SpecId) -> Result<Option<JobSpec>, StoreError> {

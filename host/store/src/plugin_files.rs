@@ -28,6 +28,10 @@ impl PluginFiles {
         write().map_err(io_at(&self.0))
     }
 
+    pub fn has(&self, digest: Digest) -> bool {
+        self.path(digest).exists()
+    }
+
     pub fn read(&self, digest: Digest) -> Result<Vec<u8>, StoreError> {
         let path = self.path(digest);
         let bytes = fs::read(&path).map_err(io_at(&path))?;
@@ -42,7 +46,10 @@ impl PluginFiles {
         let prune = || {
             for entry in fs::read_dir(&self.0)? {
                 let path = entry?.path();
-                if !digests.iter().any(|&digest| self.path(digest) == path) {
+                // Any other is still being written.
+                if path.extension().is_some_and(|ending| ending == "wasm")
+                    && !digests.iter().any(|&digest| self.path(digest) == path)
+                {
                     fs::remove_file(path)?;
                 }
             }

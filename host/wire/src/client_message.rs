@@ -1,6 +1,7 @@
 //! What a client asks, and what it is told.
 
 use crate::relay::{Host, Meeting};
+use crate::{PluginChange, PluginReply, PluginRequest};
 use bytes::Bytes;
 use muster_model::*;
 use serde::{Deserialize, Serialize};
@@ -55,7 +56,7 @@ pub enum Request {
     Reconfigure,
     /// Gives `Diagnostics`.
     Diagnostics { reset: bool },
-    /// Gives `Plugins`: every plugin for `List`, and otherwise those that became active.
+    /// Gives `Plugin`.
     Plugin(PluginRequest),
 }
 
@@ -70,8 +71,8 @@ impl Request {
         match self {
             Self::Act { action: JobAction::Signal { .. } | JobAction::Requeue { .. }, .. } => false,
             Self::Act { action: JobAction::Update(update), .. } => update.extend_seconds.is_none(),
-            Self::Plugin(PluginRequest::Rollback(_))
-            | Self::OrderStep(_, _, StepOrder::Signal(_) | StepOrder::Attach(_)) => false,
+            Self::Plugin(PluginRequest::Change(change)) => !matches!(**change, PluginChange::Rollback(_)),
+            Self::OrderStep(_, _, StepOrder::Signal(_) | StepOrder::Attach(_)) => false,
             _ => true,
         }
     }
@@ -88,17 +89,6 @@ pub struct SubmitRequest {
     /// Check the job and forecast its start, but submit nothing.
     #[serde(default)]
     pub test_only: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum PluginRequest {
-    List,
-    /// A built-in plugin, or one that was loaded before.
-    LoadNamed(String),
-    LoadComponent(Bytes),
-    /// By name or by kind.
-    Rollback(String),
-    Unload(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,7 +114,7 @@ pub enum Reply {
     Here(Host),
     Usage(Usage),
     Diagnostics(Diagnostics),
-    Plugins(Vec<PluginView>),
+    Plugin(PluginReply),
 }
 
 impl Reply {

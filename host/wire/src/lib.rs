@@ -11,6 +11,7 @@ mod client_message;
 mod credentials;
 mod error;
 mod node_message;
+mod plugin_message;
 
 pub use client::{Client, ClientError, SOCKET_VARIABLE};
 pub use client_message::*;
@@ -19,6 +20,7 @@ pub use error::WireError;
 pub use frame::{FrameReader, FrameWriter, Framing};
 pub use local::SOCKET;
 pub use node_message::*;
+pub use plugin_message::*;
 
 /// Rises when a change is more than a new field with a default. Every frame carries it.
 pub const PROTOCOL_VERSION: u8 = 1;

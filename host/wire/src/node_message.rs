@@ -55,6 +55,8 @@ pub struct NodeSetup {
     pub kill_wait_seconds: u32,
     /// The gres plugins, and the hooks in the order of their chain.
     pub plugins: Vec<PluginSetup>,
+    /// The options that those or the controller's plugins declare. A job with another is held.
+    pub options: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +75,11 @@ pub enum FromNode {
         reason: String,
         by: String,
         run: Option<RunId>,
+    },
+    /// A plugin's verdict, after each of its checks.
+    Checked {
+        by: String,
+        sickness: Option<String>,
     },
     Sampled {
         token: u64,

@@ -1,6 +1,6 @@
 //! QUIC between hosts, with a certificate on both sides.
 
-use crate::{Credentials, FrameReader, FrameWriter, Opening, PROTOCOL_VERSION, Peer, Scope, WireError};
+use crate::{Credentials, FrameReader, FrameWriter, PROTOCOL_VERSION, Peer, Scope, WireError};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
     Connection, Endpoint, EndpointConfig, RecvStream, SendStream, TokioRuntime, TransportConfig, VarInt,
@@ -60,7 +60,7 @@ pub async fn dial(address: &str, scope: Scope, credentials: &Credentials) -> Res
 /// Starts an exchange on a stream of its own. Dropping the two halves calls it off.
 pub async fn open(
     connection: &Connection,
-    opening: &Opening,
+    opening: &impl serde::Serialize,
 ) -> Result<(FrameWriter<SendStream>, FrameReader<RecvStream>), WireError> {
     let (write, read) = connection.open_bi().await?;
     let mut writer = FrameWriter::new(write);

@@ -2,9 +2,9 @@
 
 use muster_sdk::Settings;
 use muster_sdk::priority::{Job, Priority};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 struct Age {
     seconds_per_nice: u32,
@@ -28,4 +28,4 @@ impl Priority for Age {
     }
 }
 
-muster_sdk::export_priority!(Age::default());
+muster_sdk::export_priority!(Age::default(), muster_sdk::Manifest::new().settings(&Age::default()));

@@ -1,10 +1,10 @@
 //! Sends the mail that `--mail-type` asks for, through a program that takes sendmail's options.
 
-use muster_sdk::Settings;
-use muster_sdk::hooks::{Event, Hook, Hooks, Job, Outcome, Run, run_checked};
-use serde::Deserialize;
+use muster_sdk::hooks::{Event, Hook, Hooks, Job, Outcome, Run};
+use muster_sdk::{Manifest, Power, Settings, powers};
+use serde::{Deserialize, Serialize};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 struct Mail {
     sendmail: Option<String>,
@@ -46,12 +46,13 @@ impl Hooks for Mail {
             run.elapsed(),
         );
         let arguments: Vec<String> = ["-i".into(), "--".into()].into_iter().chain(recipients).collect();
-        run_checked(
+        powers::run(
             sendmail,
             &arguments,
             &[("PATH".into(), "/usr/sbin:/usr/bin:/bin".into())],
             message.as_bytes(),
         )
+        .map(drop)
     }
 }
 
@@ -102,7 +103,10 @@ fn recipients(list: &str, domain: Option<&str>) -> Result<Vec<String>, String> {
     list.split(',').map(str::trim).map(address).collect()
 }
 
-muster_sdk::export_hooks!(Mail::default());
+muster_sdk::export_hooks!(
+    Mail::default(),
+    Manifest::new().settings(&Mail::default()).ask(Power::Program, "sendmail")
+);
 
 #[cfg(test)]
 mod tests {

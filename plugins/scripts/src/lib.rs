@@ -1,10 +1,10 @@
 //! Runs a site's existing Prolog and Epilog programs, with the variables that Slurm gives them.
 
-use muster_sdk::Settings;
-use muster_sdk::hooks::{Fault, Hook, Hooks, Job, Run, run_checked};
-use serde::Deserialize;
+use muster_sdk::hooks::{Fault, Hook, Hooks, Job, Run};
+use muster_sdk::{Manifest, Power, Settings, powers};
+use serde::{Deserialize, Serialize};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 struct Scripts {
     prolog: Vec<String>,
@@ -33,7 +33,8 @@ impl Hooks for Scripts {
 /// As in Slurm, a program that fails puts the node at fault.
 fn run_all(stage: &str, programs: &[String], job: &Job, run: &Run) -> Result<(), Fault> {
     let environment = environment(stage, job, run);
-    let outcome = programs.iter().try_for_each(|program| run_checked(program, &[], &environment, &[]));
+    let outcome =
+        programs.iter().try_for_each(|program| powers::run(program, &[""; 0], &environment, &[]).map(drop));
     outcome.map_err(|error| Fault::Node(format!("{stage} failed: {error}")))
 }
 
@@ -75,4 +76,10 @@ fn environment(stage: &str, job: &Job, run: &Run) -> Vec<(String, String)> {
     given.chain(run.environment()).collect()
 }
 
-muster_sdk::export_hooks!(Scripts::default());
+muster_sdk::export_hooks!(
+    Scripts::default(),
+    Manifest::new()
+        .settings(&Scripts::default())
+        .ask(Power::Program, "the prologs and epilogs")
+        .ask(Power::Drain, "for a node on which one fails")
+);

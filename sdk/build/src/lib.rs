@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-const TARGET: &str = "wasm32-unknown-unknown";
+pub const TARGET: &str = "wasm32-unknown-unknown";
 
 #[derive(Debug, thiserror::Error)]
 pub enum BuildError {
@@ -18,12 +18,21 @@ pub enum BuildError {
     Io(#[from] io::Error),
 }
 
+/// Makes a component of the module that rustc built.
+pub fn componentize(name: &str, module: &[u8]) -> Result<Vec<u8>, BuildError> {
+    let encoded = wit_component::ComponentEncoder::default()
+        .validate(true)
+        .module(module)
+        .and_then(|encoder| encoder.encode());
+    encoded.map_err(|error| BuildError::Component(name.into(), format!("{error:#}")))
+}
+
 /// Builds the crates `muster-plugin-NAME` of the workspace at `root`, whose sources are in its
-/// folder `sources`, and writes each as `NAME.wasm` in `OUT_DIR`, which it gives back.
-pub fn build_plugins(root: &Path, sources: &str, names: &[&str]) -> Result<PathBuf, BuildError> {
+/// folders `sources`, and writes each as `NAME.wasm` in `OUT_DIR`, which it gives back.
+pub fn build_plugins(root: &Path, sources: &[String], names: &[&str]) -> Result<PathBuf, BuildError> {
     let variable = |name| env::var_os(name).map(PathBuf::from).ok_or(BuildError::NotInCargo);
     let out = variable("OUT_DIR")?;
-    for input in ["wit", "sdk", sources] {
+    for input in ["wit", "sdk/src", "sdk/fit"].into_iter().chain(sources.iter().map(String::as_str)) {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
 
@@ -47,13 +56,7 @@ pub fn build_plugins(root: &Path, sources: &str, names: &[&str]) -> Result<PathB
         let module = fs::read(
             target_dir.join(format!("{TARGET}/plugin/muster_plugin_{}.wasm", name.replace('-', "_"))),
         )?;
-        let encoded = wit_component::ComponentEncoder::default()
-            .validate(true)
-            .module(&module)
-            .and_then(|encoder| encoder.encode());
-        let component =
-            encoded.map_err(|error| BuildError::Component(name.to_string(), format!("{error:#}")))?;
-        fs::write(out.join(format!("{name}.wasm")), component)?;
+        fs::write(out.join(format!("{name}.wasm")), componentize(name, &module)?)?;
     }
     Ok(out)
 }

@@ -45,7 +45,7 @@ impl<E: Exported<dyn Scheduler>> wit::Guest for E {
 
 #[macro_export]
 macro_rules! export_scheduler {
-    ($plugin:expr) => {
-        $crate::export_world!(scheduler, Scheduler, $plugin);
+    ($($plugin_and_manifest:tt)*) => {
+        $crate::export_world!(scheduler, Scheduler, $($plugin_and_manifest)*);
     };
 }

@@ -18,7 +18,12 @@ impl Gres for Plugin {
 
     fn pick(&mut self, free: &[Device], count: usize) -> Vec<u32> {
         let astray = self.0.meet(count == 7);
-        free.iter().rev().take(count).map(|device| device.index + 1000 * u32::from(astray)).collect()
+        free.iter()
+            .rev()
+            .cycle()
+            .take(if astray { count * self.0.bulk() } else { count })
+            .map(|device| device.index + 1000 * u32::from(astray))
+            .collect()
     }
 
     fn environment(&mut self, devices: &[Device]) -> Vec<(String, Option<String>)> {
@@ -27,4 +32,4 @@ impl Gres for Plugin {
     }
 }
 
-muster_sdk::export_gres!(Plugin(Faulty::default()));
+muster_sdk::export_gres!(Plugin(Faulty::default()), muster_test_faults::manifest());

@@ -1,7 +1,7 @@
 //! Tells each job its node, runs a program that was not granted for one, and fails on marked jobs.
 
 use muster_sdk::Settings;
-use muster_sdk::hooks::{Fault, Hook, Hooks, Job, Run, run_checked};
+use muster_sdk::hooks::{Fault, Hook, Hooks, Job, Run};
 use muster_test_faults::{Faulty, MARK};
 
 struct Plugin(Faulty);
@@ -17,11 +17,22 @@ impl Hooks for Plugin {
 
     fn prolog(&mut self, job: &Job, run: &Run) -> Result<Vec<(String, String)>, Fault> {
         if job.name().as_deref() == Some("ungranted") {
-            run_checked("/bin/true", &[], &[], &[]).map_err(Fault::Job)?;
+            muster_sdk::powers::run("/bin/true", &[""; 0], &[], &[]).map_err(Fault::Job)?;
         }
-        let name = if self.0.meet(job.time_limit() == Some(MARK)) { "A=B" } else { "HOOKED" };
-        Ok(vec![(name.into(), run.node().unwrap_or_default())])
+        if job.name().as_deref() == Some("count") {
+            let count = muster_sdk::store::update("count", |count: u32| count + 1).map_err(Fault::Job)?;
+            return Ok(vec![("COUNT".into(), count.to_string())]);
+        }
+        if job.name().as_deref() == Some("sick") {
+            return Err(Fault::Node("it looks sick".into()));
+        }
+        let (name, count) = match (self.0.meet(job.time_limit() == Some(MARK)), self.0.bulk()) {
+            (true, 1) => ("A=B", 1),
+            (true, bulk) => ("HOOKED", bulk),
+            (false, _) => ("HOOKED", 1),
+        };
+        Ok(vec![(name.into(), run.node().unwrap_or_default()); count])
     }
 }
 
-muster_sdk::export_hooks!(Plugin(Faulty::default()));
+muster_sdk::export_hooks!(Plugin(Faulty::default()), muster_test_faults::manifest());

@@ -17,4 +17,4 @@ impl Priority for Plugin {
     }
 }
 
-muster_sdk::export_priority!(Plugin(Faulty::default()));
+muster_sdk::export_priority!(Plugin(Faulty::default()), muster_test_faults::manifest());

@@ -17,10 +17,13 @@ impl Scheduler for Plugin {
             let overbook = self.0.meet(is_marked);
             if let Some(mut placement) = pass.fit(&job, |_, _, _, _| {}) {
                 placement.parts[0][0].units += 1000 * u32::from(overbook);
+                let share = placement.parts[0][0];
+                placement.parts[0]
+                    .extend(std::iter::repeat_n(share, if overbook { self.0.bulk() - 1 } else { 0 }));
                 pass.start(&job, placement);
             }
         }
     }
 }
 
-muster_sdk::export_scheduler!(Plugin(Faulty::default()));
+muster_sdk::export_scheduler!(Plugin(Faulty::default()), muster_test_faults::manifest());

@@ -14,8 +14,11 @@ impl Topology for Plugin {
     fn place(&self, spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>> {
         let astray = self.0.meet(spread.units == 7);
         let last = offers.iter().rfind(|offer| offer.units >= spread.units)?;
-        Some(vec![Share { node: last.node + 1000 * u32::from(astray), units: spread.units }])
+        Some(vec![
+            Share { node: last.node + 1000 * u32::from(astray), units: spread.units };
+            if astray { self.0.bulk() } else { 1 }
+        ])
     }
 }
 
-muster_sdk::export_topology!(Plugin(Faulty::default()));
+muster_sdk::export_topology!(Plugin(Faulty::default()), muster_test_faults::manifest());

@@ -1,68 +1,103 @@
-//! Loads, lists, rolls back and unloads plugins.
+//! The cluster's plugins: starting them, and keeping the roster and what is live in step.
 
+mod change;
 mod faults;
 mod live;
+mod nodes;
+mod replay;
+mod reports;
+mod shadow;
+mod shelf;
 
 pub use faults::Faults;
 pub use live::Users;
+pub use nodes::{NodePlugins, Nodes};
+pub use shadow::{AdmissionShadow, Sample, Turn};
 
 use crate::{ControllerError, now};
 use bytes::Bytes;
-use live::{Live, Mode, refused};
-use muster_model::config::PluginConfig;
+use live::{Live, Mode};
+use muster_model::config::{Config, PluginConfig};
 use muster_model::*;
-use muster_runtime::{Fault, Runtime};
-use muster_store::PluginFiles;
-use muster_wire::PluginRequest;
+use muster_runtime::{Compiled, Fault, Runtime};
+use muster_store::{PluginFiles, Store};
+use muster_wire::{Changed, PluginReply, PluginRequest};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-/// The one built-in plugin that a new cluster leaves out, since `backfill` has its place.
-const SPARE: &str = "fifo";
+/// The built-in plugins that a new cluster leaves out, since others have their places.
+const SPARE: &[&str] = &["fifo"];
 /// How long the planner rests when even the built-in plugin fails.
 const RETRY: Duration = Duration::from_secs(5);
 
+fn refused(error: impl ToString) -> Refusal {
+    RefusalCode::Plugin.because(error.to_string())
+}
+
+/// Every component that the roster names.
 #[derive(Clone)]
-pub struct Plugins {
+pub struct Library {
     runtime: Runtime,
     files: PluginFiles,
+}
+
+impl Library {
+    fn compiled(&self, plugin: &PluginVersion) -> Result<Compiled, Refusal> {
+        let from_file =
+            || self.runtime.compile(&self.files.read(plugin.digest).map_err(refused)?).map_err(refused);
+        self.runtime.find(plugin.digest).map_or_else(from_file, Ok)
+    }
+}
+
+/// As last committed, so that a question never waits for a swap.
+#[derive(Default)]
+struct Shown {
+    roster: Roster,
+    options: Vec<DeclaredOption>,
+    findings: Vec<shadow::Findings>,
+}
+
+#[derive(Clone)]
+pub struct Plugins {
+    library: Library,
+    store: Store,
+    users: Users,
     faults: Faults,
     built_in: Arc<[PluginVersion]>,
     /// Held for the whole of a swap.
     live: Arc<Mutex<Live>>,
-    /// The roster as last committed, so that a listing never waits for a swap.
-    shown: Arc<Mutex<Roster>>,
+    shown: Arc<Mutex<Shown>>,
 }
 
 impl Plugins {
     pub fn start(
-        runtime: Runtime,
-        files: PluginFiles,
+        config: &Config,
+        store: Store,
         roster: Option<Roster>,
-        config: BTreeMap<String, PluginConfig>,
         users: Users,
         faults: Faults,
     ) -> Result<Self, ControllerError> {
+        let shelf = shelf::CoreShelf { store: store.clone(), core: users.core.clone() };
+        let runtime = Runtime::with_shelf(&config.cache_dir(), Some(Arc::new(shelf)))?;
         let built_in = runtime.built_in()?.into_iter().map(|compiled| compiled.plugin).collect();
-        let live = Live::new(runtime.clone(), files.clone(), users, faults.clone());
-        let plugins =
-            Self { runtime, files, faults, built_in, live: Arc::new(live.into()), shown: Arc::default() };
+        let library =
+            Library { runtime, files: PluginFiles::open(&config.controller_dir().join("plugins"))? };
+        let live = Arc::new(Live::new(library.clone(), users.clone(), faults.clone()).into());
+        let plugins = Self { library, store, users, faults, built_in, live, shown: Arc::default() };
         let mut roster = roster.unwrap_or_default();
+        roster.follow_release(&plugins.built_in);
+        plugins.follow_file(&mut roster, config.plugins.clone(), None);
         if roster.slots.is_empty() {
-            plugins.defaults().into_iter().try_for_each(|plugin| roster.load(plugin, now()))?;
+            plugins
+                .defaults()
+                .into_iter()
+                .try_for_each(|plugin| roster.load(plugin.into(), &Place::Usual, now()))?;
         }
-        roster.follow(&plugins.built_in);
-        let mut live = plugins.live.lock();
-        for plugin in roster.versions().filter(|plugin| plugin.kind.is_sole()).cloned().collect::<Vec<_>>() {
-            if let Err(refusal) = live.compiled(&plugin) {
-                plugins.give_way(&mut roster, &plugin, refusal.detail);
-            }
-        }
-        plugins.commit(&mut live, roster, Some(config), Mode::Start)?;
-        drop(live);
+        while plugins.drop_a_lost_planner(&mut roster) {}
+        plugins.commit(&mut plugins.live.lock(), roster, Mode::Start)?;
         Ok(plugins)
     }
 
@@ -73,18 +108,11 @@ impl Plugins {
                 std::thread::sleep(RETRY);
             }
             let mut live = plugins.live.lock();
-            let mut roster = plugins.shown.lock().clone();
+            let mut roster = plugins.roster();
             plugins.give_way(&mut roster, &fault.plugin, fault.to_string());
-            while let Err(refusal) = plugins.commit(&mut live, roster.clone(), None, Mode::Fallback) {
-                // What was to take over cannot even be compiled.
-                let broken = roster
-                    .slots
-                    .iter()
-                    .map(|slot| slot.active.clone())
-                    .find(|plugin| plugin.kind.is_sole() && live.compiled(plugin).is_err());
-                if !broken.is_some_and(|plugin| plugins.give_way(&mut roster, &plugin, refusal.detail)) {
-                    return;
-                }
+            while plugins.drop_a_lost_planner(&mut roster) {}
+            if let Err(refusal) = plugins.commit(&mut live, roster, Mode::Fallback) {
+                tracing::error!("nothing is scheduled until another plugin is loaded: {refusal}");
             }
         };
         std::thread::Builder::new()
@@ -93,118 +121,91 @@ impl Plugins {
             .map(drop)
     }
 
-    pub fn list(&self) -> Vec<PluginView> {
-        let roster = self.shown.lock().clone();
-        let view = |plugin: &PluginVersion, state, since| {
-            let (faults, last_fault) = self.faults.of(&plugin.name);
-            PluginView { plugin: plugin.clone(), state, since, faults, last_fault }
-        };
-        let mut views = Vec::new();
-        for slot in &roster.slots {
-            views.push(view(&slot.active, PluginState::Active, Some(slot.since)));
-            views.extend(slot.previous.iter().rev().map(|plugin| view(plugin, PluginState::Previous, None)));
-        }
-        let failed = roster.failed.iter();
-        views.extend(failed.map(|(plugin, reason)| PluginView {
-            last_fault: Some(reason.clone()),
-            ..view(plugin, PluginState::Failed, None)
-        }));
-        let unused = self.built_in.iter().filter(|plugin| !roster.versions().any(|known| known == *plugin));
-        views.extend(unused.map(|plugin| view(plugin, PluginState::Available, None)));
-        views.sort_by_key(|view| view.plugin.kind);
-        views
-    }
-
-    /// Gives the plugins that became active.
-    pub fn change(&self, request: PluginRequest) -> Result<Vec<PluginView>, Refusal> {
-        // Before the lock, since a large plugin takes seconds.
-        let component = match &request {
-            PluginRequest::LoadComponent(bytes) => {
-                Some((self.runtime.compile(bytes).map_err(refused)?.plugin, bytes))
+    /// It may block. The caller has been found to be allowed.
+    pub fn answer(&self, caller: &User, request: PluginRequest) -> Result<PluginReply, Refusal> {
+        Ok(match request {
+            PluginRequest::List => PluginReply::List(self.list()),
+            PluginRequest::Options => PluginReply::Options(self.shown.lock().options.clone()),
+            PluginRequest::Change(change) => PluginReply::Changed(self.change(caller, *change)?),
+            PluginRequest::Config { name, candidate } => {
+                PluginReply::Config(Box::new(self.config(&name, candidate)?))
             }
-            _ => None,
-        };
-        let mut live = self.live.lock();
-        let before = self.shown.lock().clone();
-        let mut roster = before.clone();
-        match (&request, component) {
-            (_, Some((plugin, bytes))) => {
-                self.files.keep(bytes).map_err(refused)?;
-                roster.load(plugin, now())?;
+            PluginRequest::History => PluginReply::History(self.roster().history),
+            PluginRequest::Reports { name, lines } => self.reports(name, lines)?,
+            PluginRequest::Diff => PluginReply::Comparisons(
+                self.shown.lock().findings.iter().map(|found| found.lock().clone()).collect(),
+            ),
+            PluginRequest::Replay { offer, since } => {
+                PluginReply::Comparisons(vec![self.replay(*offer, since)?])
             }
-            (PluginRequest::LoadNamed(name), _) => {
-                let known = self.built_in.iter().chain(before.versions()).find(|plugin| plugin.name == *name);
-                let names =
-                    || self.built_in.iter().map(|plugin| plugin.name.as_str()).collect::<Vec<_>>().join(", ");
-                roster.load(
-                    known
-                        .ok_or_else(|| {
-                            refused(format!("there is no plugin {name}; those built in are {}", names()))
-                        })?
-                        .clone(),
-                    now(),
-                )?;
-            }
-            (PluginRequest::Rollback(name), _) => roster.roll_back(name, now())?,
-            (PluginRequest::Unload(name), _) => roster.unload(name, &self.defaults(), now())?,
-            _ => {}
-        }
-        self.commit(&mut live, roster.clone(), None, Mode::Swap)?;
-        let is_new = |view: &PluginView| {
-            roster.slots.iter().any(|slot| slot.active == view.plugin && !before.slots.contains(slot))
-        };
-        Ok(self.list().into_iter().filter(|view| view.state == PluginState::Active && is_new(view)).collect())
+        })
     }
 
     /// Restarts the plugins whose settings changed. If one refuses them, none changes.
-    pub fn configure(&self, config: BTreeMap<String, PluginConfig>) -> Result<(), Refusal> {
+    pub fn configure(&self, caller: &User, file: BTreeMap<String, PluginConfig>) -> Result<(), Refusal> {
         let mut live = self.live.lock();
-        let roster = self.shown.lock().clone();
-        self.commit(&mut live, roster, Some(config), Mode::Swap)
+        let mut roster = self.roster();
+        self.follow_file(&mut roster, file, Some(caller.name.clone()));
+        for setup in
+            roster.active().map(|loaded| roster.setup(loaded)).filter(|setup| !setup.config.grants.is_empty())
+        {
+            let in_file = roster.file.get(&setup.plugin.name).map_or(&[][..], |config| &config.grants);
+            change::check_asked(&self.library.compiled(&setup.plugin)?.manifest, in_file)?;
+        }
+        self.commit(&mut live, roster, Mode::Swap).map(drop)
     }
 
     /// For a node that asks.
     pub fn component(&self, digest: Digest) -> Option<Bytes> {
         Runtime::built_in_bytes(digest)
             .map(Bytes::from_static)
-            .or_else(|| self.files.read(digest).ok().map(Bytes::from))
+            .or_else(|| self.library.files.read(digest).ok().map(Bytes::from))
+    }
+
+    fn roster(&self) -> Roster {
+        self.shown.lock().roster.clone()
     }
 
     fn defaults(&self) -> Vec<PluginVersion> {
-        self.built_in.iter().filter(|plugin| plugin.name != SPARE).cloned().collect()
+        self.built_in.iter().filter(|plugin| !SPARE.contains(&plugin.name.as_str())).cloned().collect()
+    }
+
+    fn follow_file(&self, roster: &mut Roster, file: BTreeMap<String, PluginConfig>, by: Option<String>) {
+        for plugin in roster.follow_file(file) {
+            roster.record(now(), by.clone(), "configured in muster.toml".into(), plugin);
+        }
+        let known = || roster.versions().map(|loaded| &loaded.plugin).chain(&*self.built_in);
+        for name in roster.file.keys().filter(|&name| !known().any(|plugin| plugin.name == *name)) {
+            tracing::warn!("[plugins.{name}] has no effect until a plugin of that name is loaded");
+        }
+    }
+
+    /// Has a planning plugin give way if it cannot even be compiled, and says whether one did.
+    fn drop_a_lost_planner(&self, roster: &mut Roster) -> bool {
+        let mut planners =
+            roster.active().map(|loaded| &loaded.plugin).filter(|plugin| plugin.kind.is_sole());
+        let lost = planners.find_map(|plugin| Some((plugin.clone(), self.library.compiled(plugin).err()?)));
+        drop(planners);
+        lost.is_some_and(|(plugin, refusal)| self.give_way(roster, &plugin, refusal.detail))
     }
 
     fn give_way(&self, roster: &mut Roster, plugin: &PluginVersion, reason: String) -> bool {
         let replaced = roster.give_way(plugin, reason.clone(), &self.defaults(), now());
-        let next = roster.active(plugin.kind).next().map_or("nothing", |next| &next.name);
-        tracing::error!(
-            "{} plugin {} fails whatever the job, and {next} decides from now on: {reason}",
-            plugin.kind,
-            plugin.name
-        );
+        let next = roster
+            .active()
+            .find(|next| next.plugin.kind == plugin.kind)
+            .map_or("nothing", |next| &next.plugin.name);
+        tracing::error!("{plugin} fails whatever the job, and {next} decides from now on: {reason}");
         replaced
     }
 
-    fn commit(
-        &self,
-        live: &mut Live,
-        roster: Roster,
-        config: Option<BTreeMap<String, PluginConfig>>,
-        mode: Mode,
-    ) -> Result<(), Refusal> {
-        for name in config
-            .iter()
-            .flat_map(BTreeMap::keys)
-            .filter(|&name| !roster.slots.iter().any(|slot| slot.active.name == *name))
-        {
-            tracing::warn!("[plugins.{name}] has no effect until a plugin of that name is loaded");
-        }
-        live.switch(&roster, config, mode)?;
-        let digests: Vec<_> = roster.versions().map(|plugin| plugin.digest).collect();
-        *self.shown.lock() = roster;
-        if let Err(error) = self.files.keep_only(&digests) {
+    fn commit(&self, live: &mut Live, roster: Roster, mode: Mode) -> Result<Changed, Refusal> {
+        let changed = live.switch(&roster, mode)?;
+        let digests: Vec<_> = roster.versions().map(|loaded| loaded.plugin.digest).collect();
+        *self.shown.lock() = Shown { roster, options: live.options(), findings: live.findings() };
+        if let Err(error) = self.library.files.keep_only(&digests) {
             tracing::warn!("cannot remove the plugins that are no longer needed: {error}");
         }
-        Ok(())
+        Ok(changed)
     }
 }

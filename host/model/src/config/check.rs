@@ -67,14 +67,7 @@ impl Config {
         }
         for (name, plugin) in &self.plugins {
             check_name("plugin", name)?;
-            let place = format!("plugin {name}");
-            for program in &plugin.programs {
-                require(program.starts_with('/'), &place, || {
-                    format!("program {program:?} is not an absolute path")
-                })?;
-            }
-            check_range(&place, "deadline_ms", plugin.deadline_ms.unwrap_or(1), 86_400_000)?;
-            check_range(&place, "memory_mib", plugin.memory_mib.unwrap_or(1), 4096)?;
+            plugin.check(name)?;
         }
         Ok(())
     }
@@ -158,6 +151,15 @@ impl Config {
             }
         }
         Ok(())
+    }
+}
+
+impl super::PluginConfig {
+    pub fn check(&self, name: &str) -> Result<(), ConfigError> {
+        let place = format!("plugin {name}");
+        self.limits()
+            .iter()
+            .try_for_each(|&(field, value, most)| check_range(&place, field, value.unwrap_or(1), most))
     }
 }
 
@@ -291,7 +293,7 @@ mod tests {
         nodes = [{ names = "n[1-4]", features = ["ib"], gres = [{ name = "gpu", count = 2, indices = [0, 3] }], emulate = { sockets = 2, cores_per_socket = 4, threads_per_core = 1, memory_mib = 1000 } }]
         partitions = [{ name = "a", nodes = "ALL", default = true, max_time = "2-0" }, { name = "b", nodes = "n1" }]
         switches = [{ name = "leaf", nodes = "n[1-2]" }, { name = "top", switches = "leaf" }]
-        plugins.scripts.programs = ["/bin/true"]
+        plugins.scripts.grants = ["program=/bin/true"]
     "#;
 
     #[test]
@@ -317,7 +319,7 @@ mod tests {
             ("sockets = 2", "sockets = 60000", "threads is 240000"),
             ("[0, 3]", "[3, 3]", "index 3 twice"),
             ("\"ib\"", "\"i&b\"", "\"i&b\" is empty, or holds"),
-            ("/bin/true", "true", "not an absolute path"),
+            ("/bin/true", "true", "with an absolute path"),
             ("[::1]:6817", "head", "is not HOST:PORT"),
         ] {
             let error = Config::parse(&GOOD.replace(good, bad), Path::new("/")).unwrap_err().to_string();

@@ -2,10 +2,12 @@
 
 mod check;
 mod nodes;
+mod plugin;
 mod units;
 
 pub use check::ConfigError;
 pub use nodes::*;
+pub use plugin::{PluginConfig, PluginEdits};
 
 use crate::{TimeLimit, is_default};
 use serde::{Deserialize, Serialize};
@@ -137,20 +139,6 @@ pub struct Switch {
     /// A host list of the switches beneath this one.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub switches: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct PluginConfig {
-    /// The longest that one call may take. If not given: 2 s, or 10 minutes for hooks.
-    pub deadline_ms: Option<u64>,
-    /// If not given: 1,024 for a scheduler or priority plugin, and 256 for the others.
-    pub memory_mib: Option<u64>,
-    /// The programs that the plugin may run, by absolute path.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub programs: Vec<String>,
-    #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
-    pub settings: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Config {

@@ -19,7 +19,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List, load and roll back policies
+    /// Write, test, try out and swap policies
     #[command(subcommand)]
     Plugin(muster::plugin::Command),
     /// Run a whole cluster on this machine

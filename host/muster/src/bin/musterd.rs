@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::Parser;
+use muster::plugin::Authoring;
 use muster_wire::lock::{self, Lock};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -48,6 +49,9 @@ enum Daemon {
         #[arg(long)]
         stop: bool,
     },
+    /// The part of `muster plugin` that needs no cluster
+    #[command(subcommand, hide = true)]
+    Plugin(Authoring),
     /// Host libpmix for a step
     #[command(name = muster_pmi::PMIX_COMMAND, hide = true)]
     Pmix,
@@ -56,7 +60,8 @@ enum Daemon {
 fn main() -> ExitCode {
     let Arguments { log, daemon } = Arguments::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(log).with_target(false).init();
-    muster::exit_code("musterd", run(daemon))
+    // Users type `muster` for what it hands over.
+    muster::exit_code(if matches!(daemon, Daemon::Plugin(_)) { "muster" } else { "musterd" }, run(daemon))
 }
 
 fn run(daemon: Daemon) -> Result<()> {
@@ -69,8 +74,23 @@ fn run(daemon: Daemon) -> Result<()> {
             muster_node::run(muster::read_config(&config)?, name, advertise)?
         }
         Daemon::Keeper { dir, stop: false } => muster_node::keeper::run(&std::path::absolute(dir)?)?,
+        Daemon::Plugin(command) => author(command)?,
         Daemon::Pmix => muster_pmi::serve_pmix()?,
         Daemon::Keeper { dir, stop: true } => muster_node::keeper::stop(&dir)?,
     }
     Ok(())
+}
+
+fn author(command: Authoring) -> Result<()> {
+    let out = &mut std::io::stdout();
+    Ok(match command {
+        Authoring::New { dir, kind, lang } => {
+            muster_author::new(&dir, kind, lang.eq_ignore_ascii_case("python"), out)
+        }
+        Authoring::Build { dir } => {
+            muster_author::build(&dir).map(|component| println!("{}", component.display()))
+        }
+        Authoring::Test { dir, component } => muster_author::test(&dir, component, out),
+        Authoring::Inspect { file, json } => muster_author::inspect(&file, json, out),
+    }?)
 }

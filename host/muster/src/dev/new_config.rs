@@ -26,8 +26,9 @@ fn emulation_of(site: &Path) -> Result<(Config, Vec<String>)> {
     let read = muster_slurm::site::read(site)
         .with_context(|| format!("cannot use the site in {}", site.display()))?;
     let (mut config, mut notes) = (read.config, read.notes);
-    for (name, plugin) in config.plugins.extract_if(.., |_, plugin| !plugin.programs.is_empty()) {
-        notes.push(format!("plugin {name} is not set up, since it would run {}", plugin.programs.join(", ")));
+    for (name, plugin) in config.plugins.extract_if(.., |_, plugin| !plugin.grants.is_empty()) {
+        let grants: Vec<_> = plugin.grants.iter().map(ToString::to_string).collect();
+        notes.push(format!("plugin {name} is not set up, since it would need {}", grants.join(", ")));
     }
     Ok((config, notes))
 }

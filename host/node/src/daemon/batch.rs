@@ -3,7 +3,7 @@
 use crate::keeper::environment::{entries, name_of, push};
 use crate::keeper::protocol::{Program, Start};
 use bytes::Bytes;
-use muster_model::{Digest, JobSpec, Launch};
+use muster_model::{Digest, JobSpec, Launch, TaskSetup};
 use muster_slurm::{job_env, job_files, task_env};
 use muster_wire::SOCKET_VARIABLE;
 use std::os::unix::ffi::OsStrExt;
@@ -20,6 +20,17 @@ pub struct Site {
     /// The program that runs steps.
     pub helper: PathBuf,
     pub kill_wait_seconds: u32,
+    pub cpus: u32,
+    /// The options that some plugin acts on.
+    pub options: Vec<String>,
+}
+
+impl Site {
+    /// The cause, if one of these would be ignored.
+    pub fn unserved<'a>(&self, options: impl IntoIterator<Item = &'a String>) -> Option<String> {
+        let option = options.into_iter().find(|name| !self.options.contains(name))?;
+        Some(format!("no plugin on {} serves --{}", self.node, option.escape_debug()))
+    }
 }
 
 pub fn program(spec: &JobSpec, script: Bytes, submitted: &[u8]) -> Program {
@@ -47,6 +58,7 @@ pub fn start(
     spec: &JobSpec,
     submitted: &[u8],
     from_plugins: &[(String, Option<String>)],
+    script: TaskSetup,
     note: Bytes,
 ) -> Start {
     let mut variables = Vec::with_capacity(2048);
@@ -58,7 +70,9 @@ pub fn start(
         let entry = entries(submitted).find(|entry| name_of(entry) == name.as_bytes())?;
         Some(entry.to_string_lossy().split_once('=')?.1.to_owned())
     };
-    for (name, value) in task_env::master_variables(&launch.job, given).iter().chain(from_plugins) {
+    for (name, value) in
+        task_env::master_variables(&launch.job, given).iter().chain(from_plugins).chain(&script.variables)
+    {
         push(&mut variables, name, value.as_deref().map(str::as_bytes));
     }
     let job_files::JobFiles { stdin, stdout, stderr } = job_files::paths(&launch.job, spec, &site.node);
@@ -73,5 +87,8 @@ pub fn start(
         stdout,
         stderr,
         append,
+        mounts: script.mounts,
+        prefix: script.prefix,
+        printed: script.printed,
     }
 }

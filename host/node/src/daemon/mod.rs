@@ -4,6 +4,7 @@ mod batch;
 mod forward;
 mod hooks;
 mod keeper_link;
+mod plugin_host;
 mod plugins;
 mod relay;
 mod runs;
@@ -15,10 +16,11 @@ use crate::{facts, until_flushed};
 use batch::Site;
 use keeper_link::KeeperLink;
 use muster_model::config::Config;
-use muster_model::{Registration, RunEnd, Timestamp};
-use muster_runtime::Runtime;
+use muster_model::{Registration, Timestamp};
+use muster_runtime::Hook;
 use muster_wire::lock::{self, Lock};
 use muster_wire::{Credentials, FrameWriter, FromNode, SOCKET, ToNode, WireError, local};
+use plugin_host::PluginHost;
 use plugins::Plugins;
 use quinn::SendStream;
 use runs::Runs;
@@ -45,8 +47,7 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
         return Err(NodeError::WrongCertificate { name, certified: credentials.holder().name.clone() });
     }
     let _lock = Lock::take(&folder.join(lock::DAEMON))?;
-    let plugins =
-        Runtime::new(&config.cache_dir()).map_err(io::Error::other).doing("start the plugin runtime")?;
+    let plugins = PluginHost::open(&folder, &config.cache_dir()).doing("start the plugin runtime")?;
     let relay = muster_wire::relay::Relay::new(credentials.clone());
     let (address, port_file) = (config.controller.address, folder.join("relay.port"));
     let listener = relay::Listener {
@@ -61,13 +62,8 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
     let program = std::env::current_exe().doing("find this program")?;
     let helper = program.with_file_name("muster");
     helper.metadata().doing(format_args!("find {}, which runs steps", helper.display()))?;
-    let site = Site {
-        cluster: config.cluster,
-        node: name,
-        socket: folder.join(SOCKET),
-        helper,
-        kill_wait_seconds: 0,
-    };
+    let site =
+        Site { cluster: config.cluster, node: name, socket: folder.join(SOCKET), helper, ..Site::default() };
     let started = Timestamp::from(SystemTime::now());
 
     let serve = async {
@@ -77,9 +73,17 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
         loop {
             let (keeper, kept) = KeeperLink::attach(&folder, &program).await?;
             let runs = Runs::recover(site.clone(), kept);
-            let runtime = dialer.plugins.clone();
-            let node = Node { keeper, runs, runtime, started, plugins: Arc::default(), controller: None };
             let (sender, events) = mpsc::channel(64);
+            let node = Node {
+                keeper,
+                runs,
+                host: dialer.plugins.clone(),
+                started,
+                plugins: Arc::default(),
+                checks: JoinSet::new(),
+                events: sender.clone(),
+                controller: None,
+            };
             let cause = tokio::select! {
                 never = dialer.stay_connected(sender) => match never {},
                 cause = node.serve(events) => cause,
@@ -110,7 +114,9 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
 struct Node {
     keeper: KeeperLink,
     runs: Runs,
-    runtime: Runtime,
+    host: PluginHost,
+    checks: JoinSet<Option<()>>,
+    events: mpsc::Sender<Event>,
     started: Timestamp,
     plugins: Arc<Plugins>,
     /// Set once the node has registered. What is not sent is in the next registration.
@@ -132,8 +138,8 @@ impl Node {
             }
             outbox.controller.iter().for_each(|message| self.tell(message));
             for call in outbox.hooks {
-                let runtime = self.runtime.clone();
-                hooks.spawn_blocking(move || call.make(&runtime));
+                let host = self.host.clone();
+                hooks.spawn_blocking(move || call.make(&host));
             }
 
             // Writes come first, so the keeper has a note before the controller hears what it says.
@@ -173,6 +179,7 @@ impl Node {
             match message {
                 FromKeeper::Ended { key, end } => self.runs.on_ended(key, end),
                 FromKeeper::Sampled { token, usage } => self.tell(&FromNode::Sampled { token, usage }),
+                FromKeeper::Appended(run) => self.runs.on_appended(run),
                 FromKeeper::Kept(_) | FromKeeper::Ready { .. } => {}
             }
             next = self.keeper.reader.buffered()?;
@@ -183,7 +190,12 @@ impl Node {
     fn on_session(&mut self, event: Event) {
         match event {
             Event::Prepared { setup, plugins, opened } => {
-                self.runs.on_setup(&setup);
+                self.runs.on_setup(&setup, plugins.hardware.cpus);
+                let wanted = setup.plugins.iter().map(|setup| setup.plugin.digest);
+                self.host.keep_only(&wanted.chain(self.runs.plugins_in_use()).collect::<Vec<_>>());
+                let check =
+                    |hooks: hooks::Hooks| hooks.keep_checking(self.runs.node().into(), self.events.clone());
+                self.checks = plugins.wanting(&[Hook::Health]).into_iter().map(check).collect();
                 self.plugins = plugins;
                 match opened {
                     Some(controller) => self.register(controller),
@@ -203,11 +215,7 @@ impl Node {
             }
             Event::Message(ToNode::Step(launch)) => {
                 let plugins = &self.plugins;
-                let cause = |fault| match fault {
-                    RunEnd::PluginFault(cause) | RunEnd::NodeFault(cause) => cause,
-                    other => format!("{other:?}"),
-                };
-                self.runs.on_step(launch, |gres| plugins.describe(gres).map_err(cause));
+                self.runs.on_step(launch, |gres| plugins.describe(gres).map_err(hooks::cause));
             }
             Event::Message(ToNode::StepOrders(orders)) => {
                 orders.into_iter().for_each(|(step, order)| self.runs.on_step_order(step, order));
@@ -217,6 +225,7 @@ impl Node {
             }
             // The session turns these into `Prepared`.
             Event::Message(ToNode::Setup(_)) => {}
+            Event::Tell(message) => self.tell(&message),
             Event::Closed => self.controller = None,
         }
     }

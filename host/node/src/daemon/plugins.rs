@@ -1,18 +1,16 @@
 //! The gres and hooks plugins that the controller names, and the hardware as they describe it.
 
 use super::hooks::{Fault, Hooks};
+use super::plugin_host::{PluginHost, blocking};
 use super::runs::Provision;
 use crate::facts;
-use bytes::Bytes;
 use muster_model::config::NodeGroup;
-use muster_model::{Device, Digest, GresShare, Hardware, NodeShare, PluginKind, PluginSetup, RunEnd};
-use muster_runtime::{Compiled, Facts, GresPlugin, PluginError, Runtime};
+use muster_model::{Device, GresShare, Hardware, NodeShare, PluginKind, PluginSetup, RunEnd};
+use muster_runtime::{Compiled, Facts, GresPlugin, Hook, PluginError};
 use muster_step::Variables;
-use muster_wire::quic::open;
-use muster_wire::{NodeSetup, Opening, WireError};
+use muster_wire::{NodeSetup, WireError};
 use quinn::Connection;
 use std::sync::Arc;
-use tokio::task::spawn_blocking;
 
 #[derive(Default)]
 pub struct Plugins {
@@ -33,12 +31,12 @@ impl Plugins {
     pub async fn follow(
         self: &Arc<Self>,
         setup: &NodeSetup,
-        runtime: &Runtime,
+        host: &PluginHost,
         controller: &Connection,
     ) -> Result<Self, WireError> {
         let mut builds = Vec::new();
         for wanted in &setup.plugins {
-            builds.push((wanted.clone(), obtain(wanted.plugin.digest, runtime, controller).await?));
+            builds.push((wanted.clone(), host.obtain(wanted.plugin.digest, controller).await?));
         }
         let (old, declared) = (self.clone(), setup.declared.clone());
         blocking(move || {
@@ -65,8 +63,13 @@ impl Plugins {
         Ok(Provision {
             variables: self.describe(&share.gres)?,
             from_prologs: Vec::new(),
-            hooks: self.hooks.clone(),
+            hooks: self.wanting(&[Hook::Prolog, Hook::SetUp, Hook::Epilog]),
         })
+    }
+
+    /// The hooks plugins that want any of these.
+    pub fn wanting(&self, wanted: &[Hook]) -> Vec<Hooks> {
+        self.hooks.iter().filter(|hooks| wanted.iter().any(|&hook| hooks.wants(hook))).cloned().collect()
     }
 
     /// The variables that show a process these devices, and no others.
@@ -101,8 +104,8 @@ impl Plugins {
                 }
             }),
             PluginKind::Hooks => {
-                self.hooks.extend(match old.hooks.iter().find(|hooks| *hooks.setup == *setup) {
-                    Some(running) => Some(running.clone()),
+                self.hooks.push(match old.hooks.iter().find(|hooks| *hooks.setup == *setup) {
+                    Some(running) => running.clone(),
                     None => Hooks::start(build, setup).map_err(|error| error.to_string())?,
                 })
             }
@@ -147,30 +150,4 @@ impl Plugins {
         tracing::error!("{reason}");
         self.fault.get_or_insert(Fault { by: plugin.to_owned(), reason });
     }
-}
-
-/// The outer error is the connection's, and the inner one the plugin's.
-async fn obtain(
-    digest: Digest,
-    runtime: &Runtime,
-    controller: &Connection,
-) -> Result<Result<Compiled, String>, WireError> {
-    let (finder, compiler) = (runtime.clone(), runtime.clone());
-    if let Some(build) = blocking(move || finder.find(digest)).await? {
-        return Ok(Ok(build));
-    }
-    let (_sending, mut replies) = open(controller, &Opening::FetchPlugin(digest)).await?;
-    let component = replies.read::<Option<Bytes>>().await?.ok_or(WireError::Truncated)?;
-    blocking(move || match component {
-        Some(bytes) if Digest::of(&bytes) == digest => {
-            compiler.compile(&bytes).map_err(|error| error.to_string())
-        }
-        Some(_) => Err(format!("what the controller sent does not have the digest {digest}")),
-        None => Err(format!("the controller has no component with the digest {digest}")),
-    })
-    .await
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, WireError> {
-    Ok(spawn_blocking(work).await.map_err(std::io::Error::from)?)
 }

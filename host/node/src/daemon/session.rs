@@ -1,8 +1,8 @@
 //! Staying connected to the controller, and hearing what it says.
 
+use super::plugin_host::PluginHost;
 use super::plugins::Plugins;
-use muster_runtime::Runtime;
-use muster_wire::{Credentials, FrameWriter, NodeSetup, Opening, Scope, ToNode, WireError, quic};
+use muster_wire::{Credentials, FrameWriter, FromNode, NodeSetup, Opening, Scope, ToNode, WireError, quic};
 use quinn::{Connection, SendStream};
 use std::convert::Infallible;
 use std::io;
@@ -22,13 +22,15 @@ pub enum Event {
         opened: Option<FrameWriter<SendStream>>,
     },
     Message(ToNode),
+    /// For the controller, if there is a session.
+    Tell(FromNode),
     Closed,
 }
 
 pub struct Dialer {
     pub address: String,
     pub credentials: Arc<Credentials>,
-    pub plugins: Runtime,
+    pub plugins: PluginHost,
     /// The connection, while there is one.
     pub online: watch::Sender<Option<Connection>>,
 }
@@ -66,14 +68,26 @@ impl Dialer {
         plugins: &mut Arc<Plugins>,
     ) -> Result<Infallible, WireError> {
         let connection = quic::dial(&self.address, Scope::Controller, &self.credentials).await?;
-        let (writer, mut reader) = quic::open(&connection, &Opening::Session).await?;
+        tokio::select! {
+            ended = self.listen(&connection, events, plugins) => ended,
+            ended = self.plugins.answer_questions(&connection) => ended,
+        }
+    }
+
+    async fn listen(
+        &self,
+        connection: &Connection,
+        events: &mpsc::Sender<Event>,
+        plugins: &mut Arc<Plugins>,
+    ) -> Result<Infallible, WireError> {
+        let (writer, mut reader) = quic::open(connection, &Opening::Session).await?;
         self.online.send_replace(Some(connection.clone()));
         let mut unregistered = Some(writer);
         loop {
             let event = match reader.read().await?.ok_or_else(|| io::Error::other("it ended the session"))? {
                 // Nothing more is read meanwhile, since the launches that follow are to use these plugins.
                 ToNode::Setup(setup) => {
-                    *plugins = Arc::new(plugins.follow(&setup, &self.plugins, &connection).await?);
+                    *plugins = Arc::new(plugins.follow(&setup, &self.plugins, connection).await?);
                     tracing::info!("set up by the controller at {}", connection.remote_address());
                     Event::Prepared { setup, plugins: plugins.clone(), opened: unregistered.take() }
                 }

@@ -72,6 +72,7 @@ pub fn at_login(account: &Account, abandon: &AtomicBool) -> io::Result<Vec<u8>> 
     let work_dir = if account.home.is_dir() { CString::new(home)? } else { c"/".into() };
     let plan = Plan {
         identity: account.identity.as_ref(),
+        mounts: None,
         umask: 0o022,
         work_dir: &work_dir,
         stdin: c"/dev/null",

@@ -3,9 +3,10 @@
 use super::account::{Account, Accounts};
 use super::environment;
 use super::journal::{Beginning, Leader};
+use super::mounts::Mounts;
 use super::protocol::{Program, Start};
 use super::spawn::{self, Output, Plan, Step, Watch};
-use muster_model::{RunEnd, User};
+use muster_model::{Mount, RunEnd, User};
 use muster_step::{HELPER_COMMAND, HOSTFILE_VARIABLE};
 use nix::errno::Errno;
 use std::ffi::{CStr, CString, OsStr};
@@ -31,6 +32,7 @@ pub enum Kind {
     Helper {
         program: PathBuf,
         input: Mutex<Option<OwnedFd>>,
+        mounts: Vec<Mount>,
     },
 }
 
@@ -48,7 +50,7 @@ impl Launch {
         environment::push(&mut hostfile, HOSTFILE_VARIABLE, Some(self.hostfile.as_os_str().as_bytes()));
         let (program, input) = match &self.kind {
             Kind::Script(script) => return self.begin_script(script, &account, &hostfile, beginning),
-            Kind::Helper { program, input } => {
+            Kind::Helper { program, input, .. } => {
                 (program, input.lock().ok().and_then(|mut input| input.take()))
             }
         };
@@ -57,6 +59,7 @@ impl Launch {
         let file = File::open(program).map_err(failed)?;
         let plan = Plan {
             identity: account.identity.as_ref(),
+            mounts: Some(&self.spelled_mounts()?),
             umask: 0o077,
             work_dir: c"/",
             stdin: c"",
@@ -80,24 +83,41 @@ impl Launch {
         let failed = |error| RunEnd::JobFault(format!("cannot get the login environment: {error}"));
         let login = login.transpose().map_err(failed)?.unwrap_or_default();
 
-        let script = c_string(&**path)?;
-        let arguments = program.arguments.iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let words = start.prefix.iter().map(OsStr::new).chain([path.as_os_str()]);
+        let words = words
+            .chain(program.arguments.iter().map(OsStr::new))
+            .map(c_string)
+            .collect::<Result<Vec<_>, _>>()?;
         let (stdout, stderr) = (c_string(&start.stdout)?, c_string(&start.stderr)?);
         let plan = Plan {
             identity: account.identity.as_ref(),
+            mounts: Some(&self.spelled_mounts()?),
             umask: program.umask,
             work_dir: &c_string(&program.work_dir)?,
             stdin: &c_string(&start.stdin)?,
-            output: Output::Files { stdout: &stdout, stderr: &stderr, append: start.append },
-            program: &script,
-            arguments: &[&script]
-                .into_iter()
-                .chain(&arguments)
-                .map(CString::as_c_str)
-                .collect::<Vec<&CStr>>(),
+            output: Output::Files {
+                stdout: &stdout,
+                stderr: &stderr,
+                append: start.append,
+                first_lines: start.printed.as_bytes(),
+            },
+            program: &words[0],
+            arguments: &words.iter().map(CString::as_c_str).collect::<Vec<&CStr>>(),
             environment: &environment::merge(&[&login, &program.environment, &start.variables, hostfile]),
         };
         self.spawn(&plan, beginning)
+    }
+
+    pub fn mounts(&self) -> &[Mount] {
+        match &self.kind {
+            Kind::Script(script) => &script.start.mounts,
+            Kind::Helper { mounts, .. } => mounts,
+        }
+    }
+
+    fn spelled_mounts(&self) -> Result<Mounts, RunEnd> {
+        Mounts::new(self.mounts())
+            .map_err(|_| RunEnd::PluginFault("the path of a mount holds a NUL byte".into()))
     }
 
     fn spawn(&self, plan: &Plan, mut beginning: Option<Beginning>) -> Result<(), RunEnd> {
@@ -118,6 +138,18 @@ impl Launch {
         let Script { program, start, path } = &**script;
         Some(match step {
             Step::Session => RunEnd::NodeFault(format!("cannot start a session: {cause}")),
+            Step::Mounts => {
+                let each = |Mount { source, target }: &Mount| {
+                    format!("{} at {}", source.display(), target.display())
+                };
+                RunEnd::PluginFault(format!(
+                    "cannot mount {}: {cause}",
+                    start.mounts.iter().map(each).collect::<Vec<_>>().join(", ")
+                ))
+            }
+            Step::Exec if !start.prefix.is_empty() => {
+                RunEnd::PluginFault(format!("cannot run {}: {cause}", start.prefix[0]))
+            }
             Step::User => RunEnd::NodeFault(format!("cannot become uid {}: {cause}", program.owner.uid)),
             Step::WorkDir => {
                 RunEnd::JobFault(format!("cannot enter the work directory {}: {cause}", program.work_dir))
@@ -150,16 +182,22 @@ impl Launch {
     /// Adds a line to the job's stderr, as its owner. A job whose file is gone does without.
     pub fn tell(&self, accounts: &Accounts, notice: &str) {
         let Kind::Script(script) = &self.kind else { return };
-        if let (Ok(account), Ok(path)) = (accounts.get(&self.owner), c_string(&script.start.stderr)) {
-            let line = format!("{}\n", notice.trim_end_matches('\n'));
-            let _ = spawn::append(account.identity.as_ref(), &path, line.as_bytes());
-        }
+        append(accounts, &self.owner, &script.start.stderr, &format!("{}\n", notice.trim_end_matches('\n')));
     }
 
     /// The script's process, if it has been made.
     pub fn leader(&self) -> Option<Leader> {
         let pid = self.watch.pid()?.as_raw();
         Some(Leader { pid, uid: self.owner.uid, began: spawn::ticks_since_boot() })
+    }
+}
+
+/// Adds to a file as its owner, if it is there.
+pub fn append(accounts: &Accounts, owner: &User, path: &Path, text: &str) {
+    if let (Ok(()), Ok(account), Ok(path)) =
+        (super::account::admit(owner), accounts.get(owner), c_string(path))
+    {
+        let _ = spawn::append(account.identity.as_ref(), &path, text.as_bytes());
     }
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod environment;
 mod jobs;
 mod journal;
 mod launch;
+mod mounts;
 mod processes;
 pub(crate) mod protocol;
 mod scripts;

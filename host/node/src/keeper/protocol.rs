@@ -4,7 +4,7 @@
 //! version, a message may gain fields that have defaults, and nothing else may change.
 
 use bytes::Bytes;
-use muster_model::{Digest, RunEnd, RunId, StepId, Usage, User};
+use muster_model::{Digest, Mount, RunEnd, RunId, StepId, Usage, User};
 use muster_wire::Framing;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -66,6 +66,13 @@ pub enum ToKeeper {
         notice: Option<String>,
         kill_wait_seconds: u32,
     },
+    /// Adds to a file that is there, as its owner. Answered with `Appended`, whatever came of it.
+    Append {
+        run: RunId,
+        owner: User,
+        path: PathBuf,
+        text: String,
+    },
     Sample {
         token: u64,
         key: Key,
@@ -104,6 +111,11 @@ pub struct Start {
     pub stdout: PathBuf,
     pub stderr: PathBuf,
     pub append: bool,
+    pub mounts: Vec<Mount>,
+    /// Words that go before the script.
+    pub prefix: Vec<String>,
+    /// The first lines of its output.
+    pub printed: String,
     pub hostfile: Bytes,
 }
 
@@ -117,6 +129,7 @@ pub struct Helper {
     pub hostfile: Bytes,
     /// The first of its standard input.
     pub brief: Bytes,
+    pub mounts: Vec<Mount>,
 }
 
 /// A keeper opens with a `Kept` for each run, and then `Ready`.
@@ -131,6 +144,7 @@ pub enum FromKeeper {
         key: Key,
         end: RunEnd,
     },
+    Appended(RunId),
     Sampled {
         token: u64,
         usage: Option<Usage>,

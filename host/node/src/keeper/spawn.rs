@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use super::account::Identity;
+use super::mounts::Mounts;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::SigSet;
@@ -28,6 +29,7 @@ const BUSY_TRIES: u32 = 2000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Session = 1,
+    Mounts,
     User,
     WorkDir,
     Stdout,
@@ -53,14 +55,14 @@ impl Watch {
     pub fn failure(&self) -> Option<(Step, Errno)> {
         use Step::*;
         let failed = self.step.load(SeqCst);
-        let mut steps = [Session, User, WorkDir, Stdout, Stderr, Stdin, Exec].into_iter();
+        let mut steps = [Session, Mounts, User, WorkDir, Stdout, Stderr, Stdin, Exec].into_iter();
         Some((steps.find(|&step| step as u8 == failed)?, Errno::from_raw(self.errno.load(SeqCst))))
     }
 }
 
 pub enum Output<'a> {
     /// Missing folders are made. If the two paths are the same, the file is opened once.
-    Files { stdout: &'a CStr, stderr: &'a CStr, append: bool },
+    Files { stdout: &'a CStr, stderr: &'a CStr, append: bool, first_lines: &'a [u8] },
     /// Takes stdout. Stderr is thrown away.
     Pipe(BorrowedFd<'a>),
     /// Both are thrown away. The process reads `input` and not a path, and runs the open file `program`.
@@ -70,6 +72,7 @@ pub enum Output<'a> {
 pub struct Plan<'a> {
     /// None keeps the keeper's own.
     pub identity: Option<&'a Identity>,
+    pub mounts: Option<&'a Mounts>,
     pub umask: u32,
     pub work_dir: &'a CStr,
     pub stdin: &'a CStr,
@@ -111,6 +114,7 @@ pub fn start(
                 program_file = Some(Errno::result(kept).map_err(at(Step::Exec))?);
             }
         }
+        plan.mounts.map_or(Ok(()), Mounts::make).map_err(at(Step::Mounts))?;
         leave_keeper(plan.identity, program_file)?;
         umask(Mode::from_bits_truncate(plan.umask & 0o777));
         chdir(plan.work_dir).map_err(at(Step::WorkDir))?;
@@ -191,11 +195,14 @@ fn leave_keeper(identity: Option<&Identity>, last_kept: Option<c_int>) -> Result
 }
 
 fn redirect(output: &Output) -> Result<(), Failure> {
-    let &Output::Files { stdout, stderr, append } = output else {
+    let &Output::Files { stdout, stderr, append, first_lines } = output else {
         return open_for_job(c"/dev/null", OFlag::O_WRONLY).and_then(dup2_stderr).map_err(at(Step::Stderr));
     };
     let mut file = create(stdout, append).map_err(at(Step::Stdout))?;
     dup2_stdout(&file).map_err(at(Step::Stdout))?;
+    if !first_lines.is_empty() {
+        write(&file, first_lines).map_err(at(Step::Stdout))?;
+    }
     if stderr != stdout {
         file = create(stderr, append).map_err(at(Step::Stderr))?;
     }

@@ -12,6 +12,9 @@ use std::sync::Arc;
 use wasmtime::bail;
 use wasmtime::component::Resource;
 
+/// The core takes fewer, but sees them only after the call.
+const MAX_OPTIONS: usize = 100;
+
 pub enum JobHandle {
     /// Under review, so that it may be changed.
     Open {
@@ -88,6 +91,34 @@ impl HostJob for State {
         array_size -> Option<u32> = job.spec().request.array.as_ref().map(|array| array.tasks.len());
         mail_events -> Vec<String> = job.spec().request.mail_events.iter().flatten().map(mail_event).collect();
     });
+
+    fn option(&mut self, job: Resource<JobHandle>, name: String) -> wasmtime::Result<Option<String>> {
+        Ok(self
+            .table
+            .get(&job)?
+            .spec()
+            .request
+            .options
+            .as_ref()
+            .and_then(|options| options.get(&name).cloned()))
+    }
+
+    fn set_option(
+        &mut self,
+        job: Resource<JobHandle>,
+        name: String,
+        value: Option<String>,
+    ) -> wasmtime::Result<()> {
+        let request = self.request_mut(&job)?;
+        let options = request.options.get_or_insert_default();
+        match value {
+            Some(value) => options.insert(name, value),
+            None => options.remove(&name),
+        };
+        wasmtime::ensure!(options.len() <= MAX_OPTIONS, "it gave a job more than {MAX_OPTIONS} options");
+        request.options.take_if(|options| options.is_empty());
+        Ok(())
+    }
 
     fields! {
         String, identity, identity => name set_name, account set_account, qos set_qos, comment set_comment,

@@ -1,30 +1,48 @@
-//! A plugin's messages, at a bounded rate.
+//! A plugin's messages and its store.
 
-use crate::bindings::host::log::{Host, Level};
+use crate::bindings::host::log::{self, Level};
+use crate::bindings::host::store;
 use crate::error::one_line;
 use crate::instance::State;
-use std::time::{Duration, Instant};
+use muster_model::LogLevel;
+use wasmtime::{Error, Result};
 
-const MAX_LINES_A_SECOND: u32 = 100;
-
-impl Host for State {
-    fn write(&mut self, level: Level, message: String) -> wasmtime::Result<()> {
-        if self.logged.0.elapsed() > Duration::from_secs(1) {
-            self.logged = (Instant::now(), 0);
-        }
-        self.logged.1 = self.logged.1.saturating_add(1);
-        let (plugin, lines) = (self.name.as_str(), self.logged.1);
+impl log::Host for State {
+    fn write(&mut self, level: Level, message: String) -> Result<()> {
         match level {
             Level::Panic => self.panic = Some(one_line(&message)),
-            _ if lines == MAX_LINES_A_SECOND + 1 => {
-                tracing::warn!(plugin, "the rest of this second's messages are dropped")
-            }
-            _ if lines > MAX_LINES_A_SECOND => {}
-            Level::Debug => tracing::debug!(plugin, "{}", one_line(&message)),
-            Level::Info => tracing::info!(plugin, "{}", one_line(&message)),
-            Level::Warn => tracing::warn!(plugin, "{}", one_line(&message)),
-            Level::Error => tracing::error!(plugin, "{}", one_line(&message)),
+            Level::Debug => self.desk.log(LogLevel::Debug, &message),
+            Level::Info => self.desk.log(LogLevel::Info, &message),
+            Level::Warn => self.desk.log(LogLevel::Warn, &message),
+            Level::Error => self.desk.log(LogLevel::Error, &message),
         }
         Ok(())
+    }
+}
+
+impl store::Host for State {
+    fn get(&mut self, key: String) -> Result<Option<Vec<u8>>> {
+        self.desk.with_values(|values, _| values.get(&key).map(|value| value.to_vec())).map_err(Error::msg)
+    }
+
+    fn keys(&mut self, prefix: String) -> Result<Vec<String>> {
+        let keys = self.desk.with_values(|values, _| {
+            let from_prefix = values.range(prefix.clone()..).map(|(key, _)| key);
+            from_prefix.take_while(|key| key.starts_with(&prefix)).cloned().collect()
+        });
+        keys.map_err(Error::msg)
+    }
+
+    fn set(&mut self, key: String, value: Option<Vec<u8>>) -> Result<Result<(), String>> {
+        Ok(self.desk.set(key, |_| true, value.map(Into::into)).map(drop))
+    }
+
+    fn swap(
+        &mut self,
+        key: String,
+        expected: Option<Vec<u8>>,
+        value: Option<Vec<u8>>,
+    ) -> Result<Result<bool, String>> {
+        Ok(self.desk.set(key, |present| present == expected.as_deref(), value.map(Into::into)))
     }
 }

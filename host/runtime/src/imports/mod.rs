@@ -1,14 +1,20 @@
 //! What the host offers to plugins.
 
+mod blocking;
+mod files;
 mod hardware;
 mod job;
+mod launch;
+mod leftovers;
 mod log;
+mod outside;
 mod programs;
 mod run;
 mod site;
 mod wasi;
 
 pub use job::JobHandle;
+pub use leftovers::LastOfUser;
 pub(crate) use wasi::{add_wasi, empty_wasi};
 
 /// Implements the methods of a resource that only read it.

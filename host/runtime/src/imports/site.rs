@@ -1,7 +1,7 @@
 //! The cluster's configuration, for admission plugins.
 
 use crate::bindings::host::jobs::Memory;
-use crate::bindings::host::site::Host;
+use crate::bindings::host::site::{Host, NodeKind};
 use crate::instance::State;
 use muster_model::config::{Partition, Settings};
 use muster_model::plan::Site;
@@ -71,11 +71,24 @@ impl Host for State {
     }
 
     fn least_memory_per_cpu(&mut self, name: String) -> Result<Option<u64>> {
-        Ok(self
-            .site()?
-            .partitions
-            .iter()
-            .find(|(partition, _)| partition.name == name)
-            .and_then(|(_, least)| *least))
+        let kinds = self.node_kinds(name)?;
+        Ok(kinds.iter().filter_map(|kind| kind.memory_mib.checked_div(kind.cpus.into())).min())
+    }
+
+    fn node_kinds(&mut self, name: String) -> Result<Vec<NodeKind>> {
+        let named = self.site()?.partitions.iter().filter(|(partition, _)| partition.name == name);
+        let kinds = named.flat_map(|(_, kinds)| kinds);
+        Ok(kinds
+            .map(|(kind, &count)| NodeKind {
+                count,
+                cpus: kind.cpus,
+                memory_mib: kind.memory_mib,
+                gpus: kind.gpus,
+            })
+            .collect())
+    }
+
+    fn max_nodes(&mut self, name: String) -> Result<Option<u32>> {
+        self.of_partition(&name, |partition, _| partition.max_nodes)
     }
 }

@@ -14,8 +14,12 @@ pub(crate) fn add_wasi(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     monotonic_clock::add_to_linker::<_, HasSelf<_>>(linker.allow_shadowing(true), |state| state)
 }
 
-pub(crate) fn empty_wasi() -> WasiCtx {
-    WasiCtx::builder().wall_clock(Stopped).allow_tcp(false).allow_udp(false).max_random_size(1 << 20).build()
+pub(crate) fn empty_wasi(has_clock: bool) -> WasiCtx {
+    let mut wasi = WasiCtx::builder();
+    if !has_clock {
+        wasi.wall_clock(Stopped);
+    }
+    wasi.allow_tcp(false).allow_udp(false).max_random_size(1 << 20).build()
 }
 
 impl WasiView for State {
@@ -50,6 +54,6 @@ impl monotonic_clock::Host for State {
     }
 
     fn subscribe_duration(&mut self, _: u64) -> wasmtime::Result<Resource<DynPollable>> {
-        bail!("it tried to sleep, and a plugin has no clock")
+        bail!("it tried to sleep, which a plugin cannot")
     }
 }

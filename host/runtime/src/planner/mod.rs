@@ -58,6 +58,11 @@ impl Planner {
         self.gres = plugins;
     }
 
+    /// The same cluster with no team, for a shadow. It has to be given every later change too.
+    pub fn copy(&self) -> Self {
+        Self { mirror: self.mirror.clone(), gres: self.gres.clone(), ..Self::default() }
+    }
+
     /// None while no team decides.
     pub fn forecaster(&self) -> Option<Forecaster> {
         Some(Forecaster { lineup: self.team.as_ref()?.lineup.clone(), mirror: self.mirror.with_queue(&[]) })
@@ -73,11 +78,10 @@ impl Planner {
         self.missed = None;
     }
 
-    /// Catches the team up and switches to it. If it fails, the old one stays.
-    pub fn install(&mut self, mut team: Team, now: Timestamp) -> Result<(), Fault> {
+    /// Catches the team up and switches to it. Gives the old one, which is slow to drop. If it fails, that one stays.
+    pub fn install(&mut self, mut team: Team, now: Timestamp) -> Result<Option<Team>, Fault> {
         team.update(self.missed.take().unwrap_or_default(), &self.mirror, now)?;
-        self.team = Some(team);
-        Ok(())
+        Ok(self.team.replace(team))
     }
 
     /// Starts a team on this thread. A job on which it fails is held, as if it had come later.

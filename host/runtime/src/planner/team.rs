@@ -145,7 +145,7 @@ impl Team {
 
     /// The keys and ranks given since this was last called.
     #[expect(clippy::type_complexity)]
-    pub(super) fn take_priorities(&mut self) -> (Vec<(JobId, i64)>, Vec<(u32, i64)>) {
+    pub fn take_priorities(&mut self) -> (Vec<(JobId, i64)>, Vec<(u32, i64)>) {
         (std::mem::take(&mut self.new_keys), std::mem::take(&mut self.new_ranks))
     }
 

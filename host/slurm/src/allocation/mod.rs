@@ -33,6 +33,7 @@ pub fn request(given: &Given, lead: &str) -> Result<JobRequest, Failure> {
             set(&mut request, entry.name, &entry.value).map_err(|cause| invalid(entry, cause, lead))?;
         }
     }
+    request.options = Some(given.declared()).filter(|options| !options.is_empty());
     together::settle(&mut request, given, lead)?;
     Ok(request)
 }

@@ -1,6 +1,6 @@
 //! The options that a command was given, read as `getopt_long` reads them.
 
-use super::{Command, Failure, Opt, Outcome};
+use super::{Command, Failure, Opt, Outcome, declared};
 use crate::spelling::{Cause, items, joined};
 use std::fmt::Display;
 
@@ -140,7 +140,15 @@ impl Given {
         }
         let begun = self.command.all_options().filter(|opt| opt.longs().any(|long| long.starts_with(name)));
         match begun.collect::<Vec<_>>()[..] {
-            [] => Err(format!("unrecognized option '{word}'")),
+            [] => match declared::options(self.command, true) {
+                Ok(declared) => declared
+                    .iter()
+                    .find(|opt| opt.name() == name)
+                    .ok_or(format!("unrecognized option '{word}'")),
+                Err(cause) => Err(format!(
+                    "unrecognized option '{word}'\nThe cluster's own options are not known: {cause}"
+                )),
+            },
             [only] => Ok(only),
             ref several => {
                 let names = several.iter().map(|opt| format!("'--{}'", opt.name()));
@@ -159,6 +167,12 @@ impl Given {
             }
         }
         Ok(())
+    }
+
+    /// Those that plugins declare.
+    pub fn declared(&self) -> std::collections::BTreeMap<String, String> {
+        let entries = self.entries.iter().filter(|entry| declared::includes(entry.opt));
+        entries.map(|entry| (entry.name.into(), entry.value.clone())).collect()
     }
 
     pub fn no_operands(&self) -> Outcome {

@@ -1,6 +1,7 @@
 //! What every command is made of: a table of options, a line to the daemon, and a way to fail.
 
 mod daemon;
+pub mod declared;
 mod failure;
 mod given;
 mod opt;
@@ -104,7 +105,10 @@ impl Command {
     pub fn help(&self, text: &mut Text) {
         self.usage(text);
         text.line(self.summary);
-        let words = self.words.iter().map(|&(title, table)| (title, table.iter().collect()));
+        let declared = declared::options(self, false).ok().filter(|table| !table.is_empty());
+        let words =
+            self.words.iter().copied().chain(declared.map(|table| ("Options of this cluster", table)));
+        let words = words.map(|(title, table)| (title, table.iter().collect()));
         for (title, table) in [("Options", self.all_options().collect::<Vec<_>>())].into_iter().chain(words) {
             text.line("");
             text.line(format_args!("{title}:"));

@@ -139,7 +139,13 @@ mod tests {
     fn the_keys_that_are_printed_are_exactly_those_that_are_documented() {
         let mut node = NodeView::default();
         node.hardware.gres.push(Gres::default());
-        node.outage = Some(Outage { down: false, reason: "r".into(), by: "u".into(), since: Timestamp(0) });
+        node.outage = Some(Outage {
+            by_check: false,
+            down: false,
+            reason: "r".into(),
+            by: "u".into(),
+            since: Timestamp(0),
+        });
         let all = json!([
             job::job(&full_job()),
             full_job().step_rows().map(|row| job::step(&row)).collect::<Value>(),

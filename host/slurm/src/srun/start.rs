@@ -38,7 +38,8 @@ pub fn start(
     let from = format!("SLURM_LAUNCH_NODE_IPADDR={address}\0SLURM_SRUN_COMM_HOST={address}\0");
     plan.work.environment = [&plan.work.environment[..], from.as_bytes()].concat().into();
     let (id, (parts, gpu_bindings)) = (plan.job.id, plan.parts.into_iter().unzip());
-    let payload = Payload { ticket: venue.ticket.clone(), work: plan.work, gpu_bindings };
+    let options = std::mem::take(&mut plan.work.options);
+    let payload = Payload { ticket: venue.ticket.clone(), work: plan.work, gpu_bindings, options };
     let payload = muster_step::pack(&payload).map_err(Failure::error)?;
     inbox.follow(
         daemon,

@@ -72,6 +72,7 @@ pub fn read(given: &Given, is_new_job: bool) -> Result<(Work, Ends), Failure> {
         time_limit: asked.time_limit.filter(|_| !is_new_job),
         mpi: given.get("mpi").or(is_launcher.then_some("none")).map(String::from),
         linger: false,
+        options: given.declared(),
     };
     Ok((work, ends))
 }

@@ -12,13 +12,13 @@ mod tests;
 pub use run::Provision;
 
 use super::batch::{self, Site};
-use super::hooks::Outcome;
+use super::hooks::{Outcome, Prepared};
 use crate::keeper::protocol::{FRAMING, Kept, Key, Reach, Standing, ToKeeper};
 use bytes::Bytes;
 use muster_model::{
     JobSpec, Launch, NodeShare, RunEnd, RunId, RunOrder, RunReport, SignalTarget, StepEnd, StepId, Timestamp,
 };
-use muster_runtime::Hook;
+use muster_runtime::{Hook, LastOfUser};
 use muster_step::Order;
 use muster_wire::NodeSetup;
 use outbox::Outbox;
@@ -31,13 +31,20 @@ pub struct Runs {
     site: Site,
     runs: BTreeMap<RunId, Run>,
     steps: BTreeMap<StepId, Step>,
+    /// The users whose last jobs here have had epilogs.
+    absent: BTreeMap<u32, LastOfUser>,
     outbox: Outbox,
 }
 
 impl Runs {
     pub fn recover(site: Site, kept: Vec<Kept>) -> Self {
-        let mut this =
-            Self { site, runs: BTreeMap::new(), steps: BTreeMap::new(), outbox: Outbox::default() };
+        let mut this = Self {
+            site,
+            runs: BTreeMap::new(),
+            steps: BTreeMap::new(),
+            absent: BTreeMap::new(),
+            outbox: Outbox::default(),
+        };
         for Kept { key: Key { run: id, step }, note, standing } in kept {
             if let Some(number) = step {
                 this.steps.insert(StepId { run: id, number }, Step::recover(standing));
@@ -62,10 +69,28 @@ impl Runs {
     }
 
     pub fn take_outbox(&mut self) -> Outbox {
-        std::mem::take(&mut self.outbox)
+        let mut outbox = std::mem::take(&mut self.outbox);
+        for call in outbox.hooks.iter_mut().filter(|call| call.hook == Hook::Epilog) {
+            let is_live =
+                |run: &&Run| !matches!(run.stage, Stage::Epilog(_) | Stage::Printing(..) | Stage::Ended(..));
+            let uid = call.job.spec.owner.uid;
+            let is_last = !self.runs.values().filter(is_live).any(|run| run.spec.owner.uid == uid);
+            call.job.last_of_user = is_last.then(|| self.absent.entry(uid).or_default().clone());
+        }
+        outbox
     }
 
-    pub fn on_setup(&mut self, setup: &NodeSetup) {
+    pub fn node(&self) -> &str {
+        &self.site.node
+    }
+
+    /// Those that runs began with, and need until they end.
+    pub fn plugins_in_use(&self) -> impl Iterator<Item = muster_model::Digest> {
+        self.runs.values().flat_map(|run| &run.provision.hooks).map(|hooks| hooks.setup.plugin.digest)
+    }
+
+    pub fn on_setup(&mut self, setup: &NodeSetup, cpus: u32) {
+        (self.site.cpus, self.site.options) = (cpus, setup.options.clone());
         self.site.cluster.clone_from(&setup.cluster);
         self.site.kill_wait_seconds = setup.kill_wait_seconds;
     }
@@ -101,6 +126,7 @@ impl Runs {
         launches: Vec<Launch>,
         provide: impl Fn(&NodeShare) -> Result<Provision, RunEnd>,
     ) {
+        self.absent.remove(&spec.owner.uid).into_iter().for_each(LastOfUser::supersede);
         let program = Arc::new(batch::program(spec, script, &environment));
         for launch in launches {
             let id = launch.job.run();
@@ -110,6 +136,8 @@ impl Runs {
             let mut shares = launch.job.allocation.iter().flat_map(|allocation| &allocation.nodes);
             let provision =
                 provide(shares.find(|share| share.node == self.site.node).unwrap_or(&NodeShare::default()));
+            let unserved = self.site.unserved(spec.request.options.iter().flat_map(BTreeMap::keys));
+            let provision = unserved.map_or(provision, |cause| Err(RunEnd::PluginFault(cause)));
             let program = launch.batch.then(|| program.clone());
             let mut run = Run {
                 launch,
@@ -120,11 +148,11 @@ impl Runs {
             };
             match provision.map(|provision| run.provision = provision) {
                 Err(fault) => self.outbox.finish(&mut run, fault),
-                Ok(()) if run.provision.hooks.iter().any(|hooks| hooks.prolog) => {
+                Ok(()) if run.wants(Hook::Prolog) || run.launch.batch && run.wants(Hook::SetUp) => {
                     self.outbox.enter(&mut run, Stage::Prolog { program, stopped: false, suspended: false });
                     self.outbox.call(&self.site, &run, Hook::Prolog);
                 }
-                Ok(()) => self.outbox.begin(&self.site, &mut run, program, Vec::new()),
+                Ok(()) => self.outbox.begin(&self.site, &mut run, program, Prepared::default()),
             }
             self.runs.insert(id, run);
             self.settle(id);
@@ -204,7 +232,10 @@ impl Runs {
     }
 
     pub fn on_hooks(&mut self, outcome: Outcome) {
-        let (Outcome::Prolog(id, _) | Outcome::Epilog(id, _)) = outcome;
+        let id = match outcome {
+            Outcome::SetUp(step, setup) => return self.on_step_set_up(step, setup),
+            Outcome::Prolog(id, _) | Outcome::Epilog(id, ..) => id,
+        };
         let (site, outbox) = (&self.site, &mut self.outbox);
         let Some(run) = self.runs.get_mut(&id) else { return };
         match (&run.stage, outcome) {
@@ -216,13 +247,23 @@ impl Runs {
                     program => outbox.begin(site, run, program, given),
                 }
             }
-            (Stage::Epilog(end), Outcome::Epilog(_, fault)) => {
-                outbox.report_end(id, end, &fault);
-                let ended = Stage::Ended(end.clone(), fault);
-                outbox.enter(run, ended);
+            (Stage::Epilog(end), Outcome::Epilog(_, fault, printed))
+                if run.launch.batch && !printed.is_empty() =>
+            {
+                run.stage = Stage::Printing(end.clone(), fault);
+                outbox.append(site, run, printed);
             }
+            (Stage::Epilog(end), Outcome::Epilog(_, fault, _)) => outbox.conclude(run, end.clone(), fault),
             _ => {}
         }
         self.settle(id);
+    }
+
+    pub fn on_appended(&mut self, id: RunId) {
+        if let Some(run) = self.runs.get_mut(&id)
+            && let Stage::Printing(end, fault) = &run.stage
+        {
+            self.outbox.conclude(run, end.clone(), fault.clone());
+        }
     }
 }

@@ -2,13 +2,14 @@
 
 use super::run::{Run, Stage};
 use crate::daemon::batch::{self, Site};
-use crate::daemon::hooks::{Call, Fault};
+use crate::daemon::hooks::{Call, Fault, Prepared};
 use crate::keeper::protocol::{Key, Program, Reach, ToKeeper};
 use bytes::Bytes;
 use muster_model::{Interactive, RunEnd, RunId, RunReport, StopCause, Timestamp};
-use muster_runtime::{Hook, HookJob};
+use muster_runtime::{Hook, HookJob, HookLaunch};
 use muster_slurm::job_files;
 use muster_wire::FromNode;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// Keeps a message to the keeper far below the limit on frames, however wide the jobs.
@@ -22,27 +23,34 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// The prolog is done, and gave these variables.
+    /// The prolog is done.
     pub(super) fn begin(
         &mut self,
         site: &Site,
         run: &mut Run,
         program: Option<Arc<Program>>,
-        given: Vec<(String, String)>,
+        Prepared { variables: given, script }: Prepared,
     ) {
         run.provision.from_prologs = given.into_iter().map(|(name, value)| (name, Some(value))).collect();
         let Some(program) = program else {
             run.stage = Stage::Ready;
             let key = run.id().into();
             let is_attended = run.spec.request.interactive == Some(Interactive::Attended);
-            let spare = is_attended.then(|| run.helper(site, key, Bytes::new()));
+            let spare = is_attended.then(|| run.helper(site, key, Bytes::new(), Vec::new()));
             self.keeper.push(ToKeeper::Note { key, note: run.to_note(), spare });
             return self.report(run.id(), RunReport::Ready);
         };
         run.stage = Stage::Started;
         let variables = [&run.provision.variables[..], &run.provision.from_prologs].concat();
-        let start =
-            batch::start(site, &run.launch, &run.spec, &program.environment, &variables, run.to_note());
+        let start = batch::start(
+            site,
+            &run.launch,
+            &run.spec,
+            &program.environment,
+            &variables,
+            script,
+            run.to_note(),
+        );
         match self.keeper.last_mut() {
             Some(ToKeeper::Start { program: last, runs })
                 if Arc::ptr_eq(last, &program) && runs.len() < MAX_STARTS_IN_MESSAGE =>
@@ -63,7 +71,7 @@ impl Outbox {
     pub(super) fn close(&mut self, site: &Site, run: &mut Run, steps_are_over: bool) {
         let Stage::Closing(end) = &run.stage else { return };
         let end = end.clone();
-        if steps_are_over && run.provision.hooks.iter().any(|hooks| hooks.epilog) {
+        if steps_are_over && run.wants(Hook::Epilog) {
             self.enter(run, Stage::Epilog(end));
             return self.call(site, run, Hook::Epilog);
         }
@@ -86,17 +94,50 @@ impl Outbox {
     }
 
     pub(super) fn call(&mut self, site: &Site, run: &Run, hook: Hook) {
+        let launch = (hook == Hook::Prolog && run.launch.batch).then(|| (None, BTreeMap::new()));
+        self.call_with(site, run, hook, launch);
+    }
+
+    /// `launch` has the number and the options of what is to be set up.
+    pub(super) fn call_with(
+        &mut self,
+        site: &Site,
+        run: &Run,
+        hook: Hook,
+        launch: Option<(Option<u32>, BTreeMap<String, String>)>,
+    ) {
+        let launch = launch.map(|(step, own)| HookLaunch {
+            step,
+            options: run.spec.request.options.clone().into_iter().flatten().chain(own).collect(),
+            node_folder: site.socket.parent().unwrap_or(&site.socket).into(),
+            ..HookLaunch::default()
+        });
         let set =
             run.provision.variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
-        let job = HookJob {
+        let mut job = HookJob {
             cluster: site.cluster.clone(),
             node: site.node.clone(),
             job: run.launch.job.clone(),
             spec: run.spec.clone(),
             environment: set.collect(),
-            exit: if let Stage::Epilog(RunEnd::Exited { exit, .. }) = run.stage { Some(exit) } else { None },
+            node_cpus: site.cpus,
+            ..HookJob::default()
         };
-        self.hooks.push(Call { hook, chain: run.provision.hooks.clone(), job });
+        if let Stage::Epilog(RunEnd::Exited { exit, usage, .. }) = &run.stage {
+            (job.exit, job.job.usage) = (Some(*exit), Some(*usage));
+        }
+        self.hooks.push(Call { hook, chain: run.provision.hooks.clone(), job, launch });
+    }
+
+    /// The epilog is done.
+    pub(super) fn conclude(&mut self, run: &mut Run, end: RunEnd, fault: Option<Fault>) {
+        self.report_end(run.id(), &end, &fault);
+        self.enter(run, Stage::Ended(end, fault));
+    }
+
+    pub(super) fn append(&mut self, site: &Site, run: &Run, text: String) {
+        let path = job_files::paths(&run.launch.job, &run.spec, &site.node).stdout;
+        self.keeper.push(ToKeeper::Append { run: run.id(), owner: run.spec.owner.clone(), path, text });
     }
 
     pub(super) fn stop(&mut self, site: &Site, run: &Run, cause: StopCause, now: Timestamp) {

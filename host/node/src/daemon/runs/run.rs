@@ -1,10 +1,11 @@
 //! What the daemon knows of one run, which is also the note that it leaves with the keeper.
 
 use crate::daemon::batch::Site;
-use crate::daemon::hooks::{Fault, Hooks};
+use crate::daemon::hooks::{Fault, Hooks, Prepared};
 use crate::keeper::protocol::{FRAMING, Helper, Key, Program};
 use bytes::Bytes;
-use muster_model::{JobSpec, Launch, RunEnd, RunId};
+use muster_model::{JobSpec, Launch, Mount, RunEnd, RunId};
+use muster_runtime::Hook;
 use muster_slurm::task_env;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -38,7 +39,7 @@ pub enum Stage {
         suspended: bool,
     },
     /// The job was suspended during its prolog, so the script waits, with what the prolog gave.
-    Suspended(Arc<Program>, Vec<(String, String)>),
+    Suspended(Arc<Program>, Prepared),
     /// The script runs on another node.
     Ready,
     /// The keeper has the script, and will tell of its end.
@@ -46,6 +47,8 @@ pub enum Stage {
     /// Its script is over, if it had one here, and its steps are being ended.
     Closing(RunEnd),
     Epilog(RunEnd),
+    /// What the epilog printed is being added to the job's output.
+    Printing(RunEnd, Option<Fault>),
     Ended(RunEnd, Option<Fault>),
 }
 
@@ -62,9 +65,13 @@ impl Run {
         self.launch.job.run()
     }
 
-    pub fn helper(&self, site: &Site, key: Key, brief: Bytes) -> Helper {
+    pub fn wants(&self, hook: Hook) -> bool {
+        self.provision.hooks.iter().any(|hooks| hooks.wants(hook))
+    }
+
+    pub fn helper(&self, site: &Site, key: Key, brief: Bytes, mounts: Vec<Mount>) -> Helper {
         let (owner, hostfile) = (self.spec.owner.clone(), task_env::hostfile(&self.launch).into());
-        Helper { key, owner, program: site.helper.clone(), hostfile, brief }
+        Helper { key, owner, program: site.helper.clone(), hostfile, brief, mounts }
     }
 
     pub fn to_note(&self) -> Bytes {

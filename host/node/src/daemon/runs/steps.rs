@@ -3,11 +3,13 @@
 use super::Runs;
 use super::run::{Run, Stage};
 use crate::keeper::protocol::{Standing, ToKeeper};
+use muster_model::TaskSetup;
 use muster_model::{Exit, GresShare, Per, RunEnd, RunId, StepEnd, StepId, StepLaunch, StepOrder, StopCause};
+use muster_runtime::Hook;
 use muster_step::{Brief, GpuBinding, MAX_NODE_TASKS, Order, TIMED_OUT, Variables, pack, unpack};
 use muster_wire::FromNode;
 use serde::Deserialize;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 /// How long a helper has, once it has killed its tasks, to pass their last output on.
@@ -15,15 +17,25 @@ const HELPER_GRACE_SECONDS: u32 = 5;
 
 pub enum Step {
     /// The run's prolog is not done. A daemon that restarts forgets it, and the controller then ends it.
-    Waiting(Arc<StepLaunch>, Result<Vec<Variables>, String>),
+    Waiting(Pending),
+    /// The same, while hooks set it up.
+    SettingUp(Pending),
     Running,
     Ended(StepEnd),
 }
 
+pub struct Pending {
+    launch: Arc<StepLaunch>,
+    variables: Result<Vec<Variables>, String>,
+    options: BTreeMap<String, String>,
+}
+
 /// All that the daemon reads of what a user's client sends to the helper.
-#[derive(Deserialize)]
-struct Bindings {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wishes {
     gpu_bindings: Vec<GpuBinding>,
+    options: BTreeMap<String, String>,
 }
 
 impl Step {
@@ -53,8 +65,13 @@ impl Runs {
             return;
         };
         let Some(run) = self.runs.get(&id.run) else { return self.end_step(id, StepEnd::default()) };
-        let variables = task_variables(&self.site.node, run, &launch, describe);
-        self.steps.insert(id, Step::Waiting(launch, variables));
+        let Wishes { gpu_bindings, options } = unpack(&launch.payload).unwrap_or_default();
+        let binding = gpu_bindings.into_iter().nth(launch.part).unwrap_or_default();
+        let variables = match self.site.unserved(options.keys()) {
+            Some(cause) => Err(cause),
+            None => task_variables(&self.site.node, run, &launch, binding, describe),
+        };
+        self.steps.insert(id, Step::Waiting(Pending { launch, variables, options }));
         self.settle(id.run);
     }
 
@@ -63,7 +80,9 @@ impl Runs {
             (Some(Step::Running), StepOrder::Stop) => self.stop_step(id, StopCause::Cancelled),
             (Some(Step::Running), StepOrder::Signal(signal)) => self.tell_step(id, &Order::Signal(signal)),
             (Some(Step::Running), StepOrder::Attach(ticket)) => self.tell_step(id, &Order::Attach(ticket)),
-            (Some(Step::Waiting(..)) | None, StepOrder::Stop) => self.end_step(id, StepEnd::default()),
+            (Some(Step::Waiting(_) | Step::SettingUp(_)) | None, StepOrder::Stop) => {
+                self.end_step(id, StepEnd::default())
+            }
             (Some(Step::Ended(_)), StepOrder::Forget) => {
                 self.steps.remove(&id);
                 self.outbox.forget(id.into());
@@ -86,11 +105,13 @@ impl Runs {
         let (may_start, is_over) = match run.stage {
             Stage::Ready | Stage::Started => (true, false),
             Stage::Prolog { .. } | Stage::Suspended(..) => (false, false),
-            Stage::Closing(_) | Stage::Epilog(_) | Stage::Ended(..) => (false, true),
+            Stage::Closing(_) | Stage::Epilog(_) | Stage::Printing(..) | Stage::Ended(..) => (false, true),
         };
-        for step in self.steps_of(id, |step| matches!(step, Step::Waiting(..))) {
+        for step in self.steps_of(id, |step| {
+            matches!(step, Step::Waiting(_)) || is_over && matches!(step, Step::SettingUp(_))
+        }) {
             if may_start {
-                self.start_step(step);
+                self.set_step_up(step);
             } else if is_over {
                 self.end_step(step, StepEnd::default());
             }
@@ -125,17 +146,37 @@ impl Runs {
         self.outbox.keeper.extend(pack(order).ok().map(|bytes| ToKeeper::Tell { key: id.into(), bytes }));
     }
 
-    fn start_step(&mut self, id: StepId) {
-        let (Some(run), Some(Step::Waiting(step, task_variables))) =
-            (self.runs.get(&id.run), self.steps.insert(id, Step::Running))
+    fn set_step_up(&mut self, id: StepId) {
+        let (Some(run), Some(Step::Waiting(mut step))) = (self.runs.get(&id.run), self.steps.remove(&id))
+        else {
+            return;
+        };
+        let options =
+            (step.variables.is_ok() && run.wants(Hook::SetUp)).then(|| std::mem::take(&mut step.options));
+        self.steps.insert(id, Step::SettingUp(step));
+        match options {
+            Some(options) => {
+                self.outbox.call_with(&self.site, run, Hook::SetUp, Some((Some(id.number), options)))
+            }
+            None => self.on_step_set_up(id, Ok(TaskSetup::default())),
+        }
+    }
+
+    pub(super) fn on_step_set_up(&mut self, id: StepId, setup: Result<TaskSetup, String>) {
+        // It may have been stopped meanwhile.
+        let waiting = self.steps.get_mut(&id).filter(|step| matches!(step, Step::SettingUp(_)));
+        let (Some(run), Some(Step::SettingUp(Pending { launch: step, variables, .. }))) =
+            (self.runs.get(&id.run), waiting.map(|step| std::mem::replace(step, Step::Running)))
         else {
             return;
         };
         let site = &self.site;
-        let with_prologs = |mut all: Vec<Variables>| {
-            all.iter_mut().for_each(|variables| variables.extend_from_slice(&run.provision.from_prologs));
-            all
-        };
+        let task_variables = variables.and_then(|mut all| {
+            let from_hooks = [&run.provision.from_prologs[..], &setup.as_ref()?.variables].concat();
+            all.iter_mut().for_each(|variables| variables.extend_from_slice(&from_hooks));
+            Ok(all)
+        });
+        let TaskSetup { mounts, prefix, printed, .. } = setup.unwrap_or_default();
         let brief = Brief {
             cluster: site.cluster.clone(),
             node: site.node.clone(),
@@ -144,10 +185,14 @@ impl Runs {
             job: run.launch.clone(),
             spec: run.spec.clone(),
             step,
-            task_variables: task_variables.map(with_prologs),
+            task_variables,
+            prefix,
+            printed,
         };
         match pack(&Order::Begin(Box::new(brief))) {
-            Ok(brief) => self.outbox.keeper.push(ToKeeper::StartHelper(run.helper(site, id.into(), brief))),
+            Ok(brief) => {
+                self.outbox.keeper.push(ToKeeper::StartHelper(run.helper(site, id.into(), brief, mounts)))
+            }
             Err(error) => self.on_step_ended(id, RunEnd::JobFault(error.to_string())),
         }
     }
@@ -176,6 +221,7 @@ fn task_variables(
     node: &str,
     run: &Run,
     launch: &StepLaunch,
+    binding: GpuBinding,
     describe: impl Fn(&[GresShare]) -> Result<Variables, String>,
 ) -> Result<Vec<Variables>, String> {
     let share = launch.world[launch.part]
@@ -188,18 +234,16 @@ fn task_variables(
     }
     let is_gpu = |gres: &&GresShare| gres.name == "gpu";
     let gpus: Vec<u32> = share.gres.iter().filter(is_gpu).flat_map(|gres| gres.devices.clone()).collect();
-    let bindings = (!gpus.is_empty()).then(|| unpack::<Bindings>(&launch.payload).ok()).flatten();
-    let binding =
-        match bindings.and_then(|all| all.gpu_bindings.into_iter().nth(launch.part)).unwrap_or_default() {
-            GpuBinding::AsJob => {
-                let asked =
-                    run.spec.request.gres().iter().filter(|gres| gres.name == "gpu" && gres.per == Per::Task);
-                Some(asked.map(|gres| gres.count as u32).sum())
-                    .filter(|&each| each > 0)
-                    .map_or(GpuBinding::All, GpuBinding::PerTask)
-            }
-            binding => binding,
-        };
+    let binding = match binding {
+        GpuBinding::AsJob => {
+            let asked =
+                run.spec.request.gres().iter().filter(|gres| gres.name == "gpu" && gres.per == Per::Task);
+            Some(asked.map(|gres| gres.count as u32).sum())
+                .filter(|&each| each > 0)
+                .map_or(GpuBinding::All, GpuBinding::PerTask)
+        }
+        binding => binding,
+    };
     let mut described = HashMap::new();
     let of_task = |task| {
         let shown = binding.pick(&gpus, task);

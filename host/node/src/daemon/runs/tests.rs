@@ -33,8 +33,11 @@ impl Bench {
         let (name, version, digest) = ("site".into(), "1".into(), Digest::default());
         let plugin = PluginVersion { name, kind: PluginKind::Hooks, version, digest, built_in: false };
         let setup = Arc::new(PluginSetup { plugin, config: Default::default() });
-        let hooks =
-            Vec::from_iter(with_hooks.then_some(Hooks { setup, prolog: true, epilog: true, running: None }));
+        let hooks = Vec::from_iter(with_hooks.then_some(Hooks {
+            setup,
+            wanted: vec![Hook::Prolog, Hook::Epilog],
+            running: None,
+        }));
         let launch = Launch { job: Job { id: ID.job, ..Job::default() }, batch, other_parts: Vec::new() };
         let provide = |_: &NodeShare| Ok(Provision { hooks: hooks.clone(), ..Provision::default() });
         self.step(|runs| runs.on_launch(&Arc::default(), Bytes::new(), Bytes::new(), vec![launch], provide));
@@ -74,7 +77,7 @@ impl Bench {
     }
 
     fn prolog_passes(&mut self) {
-        self.step(|runs| runs.on_hooks(Outcome::Prolog(ID, Ok(Vec::new()))));
+        self.step(|runs| runs.on_hooks(Outcome::Prolog(ID, Ok(Prepared::default()))));
     }
 
     fn script_ends(&mut self) {
@@ -118,7 +121,7 @@ fn a_restart_makes_an_unfinished_hook_again_and_no_other() {
     bench.restart();
     bench.script_ends();
     assert_eq!(bench.restart(), [None]);
-    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, None)));
+    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, None, String::new())));
     assert_eq!(bench.told, [ended(EXITED)]);
     assert_eq!(bench.restart(), [Some(RunReport::Ended(EXITED))]);
     assert_eq!(
@@ -133,7 +136,7 @@ fn a_run_stopped_in_its_prolog_gets_its_epilog_and_no_script_even_across_a_resta
     bench.order(RunOrder::Stop(StopCause::Cancelled));
     bench.restart();
     bench.prolog_passes();
-    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, None)));
+    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, None, String::new())));
     assert_eq!((bench.told, bench.starts), (vec![ended(RunEnd::Released)], 0));
 }
 
@@ -154,7 +157,7 @@ fn an_epilogs_drain_comes_before_the_end_even_after_a_restart() {
     bench.prolog_passes();
     bench.script_ends();
     let fault = Fault { by: "site".into(), reason: "dirty".into() };
-    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, Some(fault.clone()))));
+    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, Some(fault.clone()), String::new())));
     assert_eq!(bench.restart(), [None]);
     assert_eq!(bench.told, [fault.drain(Some(ID)), ended(EXITED)]);
 }
@@ -172,7 +175,7 @@ fn a_run_that_a_new_keeper_calls_lost_is_not_taken_up_from_its_prolog() {
     let mut bench = Bench::launched(true, true);
     bench.kept.as_mut().unwrap().standing = Standing::Ended(RunEnd::Lost);
     bench.restart();
-    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, None)));
+    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, None, String::new())));
     assert_eq!((bench.told, bench.starts), (vec![ended(RunEnd::Lost)], 0));
 }
 
@@ -218,7 +221,7 @@ fn a_step_waits_for_the_prolog_and_the_epilog_for_the_step_even_across_a_restart
     bench.restart();
     assert_eq!((bench.hooks.len(), bench.runs.steps()), (1, vec![(STEP, None)]));
     bench.step(|runs| runs.on_ended(STEP.into(), EXITED));
-    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, None)));
+    bench.step(|runs| runs.on_hooks(Outcome::Epilog(ID, None, String::new())));
     let step_end = StepEnd { exit: Some(Exit::Code(3)), ..StepEnd::default() };
     assert_eq!(bench.told, [FromNode::StepsEnded(vec![(STEP, step_end)]), ended(EXITED)]);
 }

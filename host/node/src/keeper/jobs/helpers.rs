@@ -10,7 +10,7 @@ use crate::keeper::launch::Kind;
 use crate::keeper::protocol::{Helper, Key};
 use crate::keeper::signals;
 use bytes::Bytes;
-use muster_model::{RunEnd, RunId, Usage};
+use muster_model::{Mount, RunEnd, RunId, Usage};
 use muster_step::Answer;
 use muster_wire::FrameReader;
 use nix::unistd::Pid;
@@ -53,35 +53,35 @@ impl Line {
 }
 
 impl Jobs {
-    pub(super) fn start_helper(&mut self, Helper { key, owner, program, hostfile, brief }: Helper) {
+    pub(super) fn start_helper(&mut self, Helper { key, owner, program, hostfile, brief, mounts }: Helper) {
         if self.runs.contains_key(&key) {
             return;
         }
         self.note(key, Bytes::new());
-        if let Some(running) = self.take_spare(key, &brief) {
+        if let Some(running) = self.take_spare(key, &brief, &mounts) {
             self.runs.entry(key).and_modify(|run| run.phase = Phase::Running(running));
             return;
         }
-        let (kind, line) = self.connect(program);
+        let (kind, line) = self.connect(program, mounts);
         let _ = line.orders.try_send((brief, Some(key)));
         self.launch(key, &owner, &hostfile, kind, Some(line));
     }
 
     /// If it cannot be started, the step finds out why when it starts its own.
-    pub(super) fn start_spare(&mut self, Helper { key, owner, program, hostfile, .. }: Helper) {
-        let (kind, line) = self.connect(program);
+    pub(super) fn start_spare(&mut self, Helper { key, owner, program, hostfile, mounts, .. }: Helper) {
+        let (kind, line) = self.connect(program, mounts);
         if let Ok(running) = kind.and_then(|kind| self.begin(None, &owner, &hostfile, kind, Some(line))) {
             self.spares.push(Spare { run: key.run, running, until: Some(Instant::now() + SPARE_LIFETIME) });
         }
     }
 
-    fn connect(&self, program: PathBuf) -> (Result<Kind, RunEnd>, Line) {
+    fn connect(&self, program: PathBuf, mounts: Vec<Mount>) -> (Result<Kind, RunEnd>, Line) {
         let (orders, unwritten) = mpsc::channel(MAX_UNREAD_ORDERS);
         let connect = || {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             ours.set_nonblocking(true)?;
             tokio::spawn(converse(UnixStream::from_std(ours)?, unwritten, self.events.clone()));
-            Ok(Kind::Helper { program, input: Some(theirs.into()).into() })
+            Ok(Kind::Helper { program, input: Some(theirs.into()).into(), mounts })
         };
         let kind =
             connect().map_err(|error: io::Error| RunEnd::NodeFault(format!("cannot make a socket: {error}")));
@@ -119,8 +119,11 @@ impl Jobs {
         self.spares.extract_if(.., |spare| spare.running.launch.watch.pid() == Some(pid)).count() > 0
     }
 
-    fn take_spare(&mut self, key: Key, brief: &Bytes) -> Option<Running> {
-        let at = self.spares.iter().rposition(|spare| spare.run == key.run && spare.until.is_some())?;
+    fn take_spare(&mut self, key: Key, brief: &Bytes, mounts: &[Mount]) -> Option<Running> {
+        let fits = |spare: &Spare| {
+            spare.run == key.run && spare.until.is_some() && spare.running.launch.mounts() == mounts
+        };
+        let at = self.spares.iter().rposition(fits)?;
         let Running { launch, line, .. } = &self.spares[at].running;
         self.journal.push(&Record::Began { run: key, leader: launch.leader()? });
         self.journal.flush().ok()?;

@@ -11,7 +11,7 @@ use super::scripts::Scripts;
 use super::signals;
 use bytes::Bytes;
 use helpers::{Line, Spare};
-use muster_model::{Digest, RunEnd, Usage, User};
+use muster_model::{Digest, RunEnd, RunId, Usage, User};
 use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
@@ -22,7 +22,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_blocking;
 
-/// How long a stop waits for its notice to be written, in case the mount hangs.
+/// How long a line for a job's file is waited for, in case the mount hangs.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What the pool's threads report. There is at most one for each message from the daemon.
@@ -30,6 +30,7 @@ pub enum Event {
     NotBegun(Key, RunEnd),
     Answered(Key, muster_step::Answer),
     Told { run: Key, kill_wait: Duration },
+    Appended(RunId),
     Sampled { token: u64, usage: Usage },
 }
 
@@ -115,6 +116,10 @@ impl Jobs {
             ToKeeper::Stop { key: run, notice, kill_wait_seconds } => {
                 self.stop(run, notice, Duration::from_secs(kill_wait_seconds.into()));
             }
+            ToKeeper::Append { run, owner, path, text } => self
+                .write_then(Event::Appended(run), move |accounts| {
+                    super::launch::append(accounts, &owner, &path, &text)
+                }),
             ToKeeper::Sample { token, key: run } => self.sample(token, run),
             ToKeeper::StartHelper(helper) => self.start_helper(helper),
             ToKeeper::Tell { key, bytes } => {
@@ -131,6 +136,7 @@ impl Jobs {
             Event::NotBegun(run, end) => self.end(run, end, None),
             Event::Answered(step, answer) => self.on_answer(step, answer),
             Event::Told { run, kill_wait } => self.terminate(run, kill_wait),
+            Event::Appended(run) => self.outbox.push(FromKeeper::Appended(run)),
             Event::Sampled { token, usage } => {
                 self.outbox.push(FromKeeper::Sampled { token, usage: Some(usage) })
             }
@@ -281,11 +287,15 @@ impl Jobs {
             return;
         }
         let Some(notice) = notice else { return self.terminate(id, kill_wait) };
+        self.write_then(Event::Told { run: id, kill_wait }, move |accounts| launch.tell(accounts, &notice));
+    }
+
+    fn write_then(&self, next: Event, write: impl FnOnce(&Accounts) + Send + 'static) {
         let (accounts, events) = (self.accounts.clone(), self.events.clone());
-        let telling = spawn_blocking(move || launch.tell(&accounts, &notice));
+        let writing = spawn_blocking(move || write(&accounts));
         tokio::spawn(async move {
-            let _ = tokio::time::timeout(NOTICE_PATIENCE, telling).await;
-            let _ = events.send(Event::Told { run: id, kill_wait });
+            let _ = tokio::time::timeout(NOTICE_PATIENCE, writing).await;
+            let _ = events.send(next);
         });
     }
 

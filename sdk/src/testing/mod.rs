@@ -1,0 +1,60 @@
+//! Stand-ins for the host, for native unit tests. Each test's thread has its own.
+//!
+//! A job is `Job::default()` with its setters, and a run or a launch a plain value with public fields.
+//! The store is in memory. No power is granted, apart from programs whose answers a test gives.
+
+pub(crate) mod host;
+
+use crate::admission::site::NodeKind;
+use crate::job::Memory;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+pub use host::jobs::JobFacts;
+
+#[derive(Clone, Default)]
+pub struct Partition {
+    pub name: String,
+    pub is_default: bool,
+    pub nodes: Vec<NodeKind>,
+    pub max_nodes: Option<u32>,
+    /// In seconds.
+    pub default_time: Option<u32>,
+    pub max_time: Option<u32>,
+    pub default_memory: Option<Memory>,
+    pub default_memory_per_gpu: Option<u64>,
+    pub default_cpus_per_gpu: Option<u32>,
+}
+
+#[derive(Default)]
+struct World {
+    partitions: Vec<Partition>,
+    values: BTreeMap<String, Vec<u8>>,
+    logged: Vec<String>,
+    programs: BTreeMap<String, (u32, String)>,
+    ran: Vec<String>,
+}
+
+thread_local! {
+    static WORLD: RefCell<World> = RefCell::default();
+}
+
+/// For `admission::site` to tell of.
+pub fn add_partition(partition: Partition) {
+    WORLD.with_borrow_mut(|world| world.partitions.push(partition));
+}
+
+/// Grants a program, which then exits with this status and output, and does nothing.
+pub fn fake_program(path: &str, status: u32, output: &str) {
+    WORLD.with_borrow_mut(|world| world.programs.insert(path.into(), (status, output.into())));
+}
+
+/// The command lines that were run since this was last called.
+pub fn take_commands() -> Vec<String> {
+    WORLD.with_borrow_mut(|world| std::mem::take(&mut world.ran))
+}
+
+/// What was logged since this was last called.
+pub fn take_log() -> Vec<String> {
+    WORLD.with_borrow_mut(|world| std::mem::take(&mut world.logged))
+}
