@@ -33,7 +33,7 @@ lint: $(VENV)/ready
 	for code in sdk/python/muster_sdk $(wildcard sdk/templates/python/*/*.py plugins/*/*.py); do \
 		MYPYPATH=sdk/python:target/bindings $(VENV)/bin/mypy --strict --follow-imports silent \
 			--cache-dir target/mypy $$code || exit; done
-	for script in $(SCRIPTS); do $(VENV)/bin/mypy --strict --cache-dir target/mypy $$script || exit; done
+	for script in $(SCRIPTS); do MYPYPATH=cluster-tests/rig $(VENV)/bin/mypy --strict --cache-dir target/mypy $$script || exit; done
 
 SCRIPTS = $(shell grep -ls '^\#!.*python' cluster-tests/rig/* scripts/*)
 
@@ -42,7 +42,7 @@ conformance: debug $(VENV)/ready
 		$(CURDIR)/$(VENV)/bin/python -B -m pytest $(PYTEST)
 
 bench: build
-	MUSTER=$(CURDIR)/target/release/muster cluster-tests/rig/race $(RACE)
+	PATH="$$(scripts/toolchain):$$PATH" MUSTER=$(CURDIR)/target/release/muster cluster-tests/rig/race $(RACE)
 
 $(VENV)/ready: cluster-tests/conformance/requirements.txt
 	python3 -m venv $(VENV)

@@ -61,7 +61,9 @@ impl Cluster {
     }
 }
 
-/// A zombie does not count, since not every container's first process collects them.
+/// A zombie does not count, since not every container's first process collects them. Its files stay
+/// open until its last thread has gone.
 pub fn is_alive(pid: i32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| !status.contains("\nState:\tZ"))
+    fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| !status.contains("\nState:\tZ") || !status.contains("\nThreads:\t1\n"))
 }

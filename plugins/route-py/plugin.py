@@ -59,11 +59,19 @@ class Route(Admission):
             return None
         allowed = [name for name in self.partitions or site.partitions() if has_gpus or not is_for_gpus(name)]
         job.set_partitions(fitting := [name for name in allowed if fits(job, name)])
-        return None if fitting else refuse("no partition has the nodes and the time for this job", RefusalCode.PARTITION)
+        return (
+            None if fitting else refuse("no partition has the nodes and the time for this job", RefusalCode.PARTITION)
+        )
 
     def follow_gpus(self, job: Job) -> None:
         """Each GPU brings its share of its node's CPUs."""
-        if not job.gres_count("gpu") or job.tasks() or job.tasks_per_node() or job.cpus_per_task() or job.cpus_per_gpu():
+        if (
+            not job.gres_count("gpu")
+            or job.tasks()
+            or job.tasks_per_node()
+            or job.cpus_per_task()
+            or job.cpus_per_gpu()
+        ):
             return
         kinds = [kind for name in job.partitions() for kind in site.node_kinds(name) if kind.gpus]
         share = min((max(kind.cpus // kind.gpus, 1) for kind in kinds), default=None)

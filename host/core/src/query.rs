@@ -249,6 +249,7 @@ impl Core {
                 connected: node.link.is_some(),
                 outage: node.record.outage.clone(),
                 comment: node.record.comment.clone(),
+                reservation: None,
                 used_cpus: cluster.ledger.used(index, CPUS) as u32,
                 used_memory_mib: cluster.ledger.used(index, MEMORY),
                 used_gres: node.pool.used.clone(),

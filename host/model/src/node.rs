@@ -81,6 +81,8 @@ pub struct NodeView {
     pub connected: bool,
     pub outage: Option<Outage>,
     pub comment: Option<String>,
+    /// The reservation that has it now, and whether that is for maintenance.
+    pub reservation: Option<(String, bool)>,
     pub used_cpus: u32,
     pub used_memory_mib: u64,
     pub used_gres: Vec<GresShare>,

@@ -96,7 +96,9 @@ def exports(plugin: Hooks, about: dict[str, str]) -> dict[str, type]:
 
         def notify(self, event: job_events.Event, job: Job, run: Run) -> None:
             kind, value = type(event).__name__.removeprefix("Event_").lower(), getattr(event, "value", None)
-            told = Event(kind, value.name.lower()) if isinstance(value, job_events.Outcome) else Event(kind, None, value)
+            told = (
+                Event(kind, value.name.lower()) if isinstance(value, job_events.Outcome) else Event(kind, None, value)
+            )
             guarded(lambda: plugin.event(told, job, run))
 
     interfaces = ["Subscribe", "AroundJob", "TaskSetUp", "Health", "JobEvents"]

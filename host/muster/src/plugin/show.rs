@@ -40,16 +40,16 @@ pub fn list(plugins: &[PluginView]) -> Shown {
         [
             plugin.name.clone(),
             plugin.kind.to_string(),
-            order.map_or("-".into(), |order| order.to_string()),
             plugin.version.clone(),
             format!("{:.12}", plugin.digest),
             word(state) + &nodes.as_ref().map(|nodes| format!(" on {nodes}")).unwrap_or_default(),
+            order.map_or("-".into(), |order| order.to_string()),
             last_fault.as_ref().map_or(faults.to_string(), |last| format!("{faults}, last: {last}")),
         ]
     };
     Shown {
         text: table(
-            ["NAME", "KIND", "ORDER", "VERSION", "DIGEST", "STATE", "FAULTS"],
+            ["NAME", "KIND", "VERSION", "DIGEST", "STATE", "ORDER", "FAULTS"],
             plugins.iter().map(row),
         ),
         json: json!(plugins),
