@@ -27,6 +27,17 @@ impl Cluster {
         pid.unwrap_or_else(|| panic!("{daemon} is not in pids:\n{pids}")).parse().unwrap()
     }
 
+    /// The name of the controller that leads.
+    pub fn leader(&self) -> String {
+        let status: serde_json::Value = serde_json::from_str(&self.sh("MUSTER_TIMEOUT=100 muster status --json")).unwrap();
+        status["leader"].as_str().unwrap().into()
+    }
+
+    pub fn edit_config(&self, edit: impl FnOnce(String) -> String) {
+        let path = self.dir().join("muster.toml");
+        fs::write(&path, edit(fs::read_to_string(&path).unwrap())).unwrap();
+    }
+
     /// `kill -9`, in this order. Returns once they are gone.
     pub fn kill(&self, daemons: &[&str]) {
         for daemon in daemons {

@@ -174,7 +174,8 @@ impl Cluster {
         expect(name, wanted, || self.read(name));
     }
 
-    fn dev(&self, verb: &str) -> Command {
+    /// `muster dev up` or `down`, for this cluster.
+    pub fn dev(&self, verb: &str) -> Command {
         let mut command = Command::new(program("muster"));
         command.args(["dev", verb, "--dir"]).arg(self.dir());
         command

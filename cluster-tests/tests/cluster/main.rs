@@ -1,5 +1,6 @@
 //! Whole clusters, driven through the command line. One program, since each would be linked anew.
 
+mod backups;
 mod demo;
 mod dev;
 mod examples;
@@ -7,6 +8,7 @@ mod hooks;
 mod launch;
 mod node_alone;
 mod plugins;
+mod replicas;
 mod restarts;
 mod step_faults;
 mod step_tools;

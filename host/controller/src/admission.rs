@@ -133,6 +133,7 @@ fn enter(
         return Ok((Answer::Queued(id), Vec::new()));
     }
     let (job, mut warnings) = job?;
+    driver.require_room()?;
     let asks_for_mail =
         job.parts.iter().flat_map(|(request, _)| &request.mail_events).any(|events| !events.is_empty());
     if asks_for_mail && !driver.core.listeners().mail {

@@ -2,6 +2,8 @@
 
 use crate::admission::Chain;
 use crate::crowd::Crowd;
+use crate::ControllerError;
+use crate::disk::Disk;
 use crate::events::Events;
 use crate::now;
 use crate::planning::Planning;
@@ -11,7 +13,8 @@ use crate::worker::{Task, Worker, stopping};
 use muster_core::{Core, Effect, Past};
 use muster_model::plan::Site;
 use muster_model::{Exit, Job, JobId, JobState, Refusal, StepId};
-use muster_store::{Store, StoreError};
+use muster_replica::Leadership;
+use muster_store::{Group, Store, StoreError};
 use rustc_hash::FxHashMap;
 use std::io;
 use std::sync::Arc;
@@ -23,6 +26,17 @@ use tokio::sync::oneshot;
 const QUICK_PASS: Duration = Duration::from_micros(500);
 /// The longest sleep, so that timers survive a step of the clock.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
+
+/// For this long after a majority took a write, no other controller can have been elected.
+const LEASE: Duration = Duration::from_millis(250);
+
+/// Where the core's writes go.
+pub struct Keeping {
+    pub store: Store,
+    /// None for a controller that is alone.
+    pub leadership: Option<Leadership>,
+    pub disk: Disk,
+}
 
 #[derive(Clone)]
 pub struct Handle(mpsc::Sender<Task<Driver>>);
@@ -88,6 +102,12 @@ pub struct Driver {
     followers: FxHashMap<JobId, Vec<oneshot::Sender<()>>>,
     step_followers: FxHashMap<StepId, Vec<oneshot::Sender<()>>>,
     store: Store,
+    leadership: Option<Leadership>,
+    disk: Disk,
+    /// When the last write began that the other controllers took.
+    pub confirmed: Option<Instant>,
+    /// Removals from history, for the next commit.
+    expired: Group,
     planner: Worker<Planning>,
     /// As admission last heard it.
     site: Arc<Site>,
@@ -103,10 +123,10 @@ impl Driver {
     /// The receiver hears why the thread stopped: after an error, sled works only once reopened.
     pub fn start(
         core: Core,
-        store: Store,
+        Keeping { store, leadership, disk }: Keeping,
         users: Users,
         inbox: mpsc::Receiver<Task<Self>>,
-    ) -> io::Result<oneshot::Receiver<StoreError>> {
+    ) -> io::Result<oneshot::Receiver<ControllerError>> {
         let Users { planner, admission, events, .. } = users;
         let (stop, stopped) = oneshot::channel();
         let mut driver = Self {
@@ -116,6 +136,10 @@ impl Driver {
             followers: FxHashMap::default(),
             step_followers: FxHashMap::default(),
             store,
+            leadership,
+            disk,
+            confirmed: None,
+            expired: Group::default(),
             planner,
             site: Arc::default(),
             admission,
@@ -132,7 +156,7 @@ impl Driver {
         Ok(stopped)
     }
 
-    fn run(&mut self, inbox: &mpsc::Receiver<Task<Self>>) -> Result<(), StoreError> {
+    fn run(&mut self, inbox: &mpsc::Receiver<Task<Self>>) -> Result<(), ControllerError> {
         self.with_history(Core::resume);
         let mut crowd = Crowd::default();
         loop {
@@ -186,12 +210,22 @@ impl Driver {
         true
     }
 
-    fn commit(&mut self) -> Result<(), StoreError> {
+    fn commit(&mut self) -> Result<(), ControllerError> {
         self.failure.take().map_or(Ok(()), Err)?;
-        let writes = self.core.take_writes();
-        if !writes.is_empty() {
-            let began = Instant::now();
-            self.store.commit_and(writes, || self.when_durable.drain(..).for_each(|release| release()))?;
+        let (began, mut group) = (Instant::now(), std::mem::take(&mut self.expired));
+        group.append(Store::encode(self.core.take_writes())?);
+        let has_writes = !group.is_empty();
+        self.disk.look();
+        match &self.leadership {
+            None if has_writes => self.store.commit_group(group, || self.when_durable.drain(..).for_each(|release| release()))?,
+            // Even a query is answered only by a leader that is sure to be one.
+            Some(leadership) if has_writes || self.confirmed.is_none_or(|at| at.elapsed() > LEASE) => {
+                leadership.commit(group)?;
+                self.confirmed = Some(began);
+            }
+            _ => {}
+        }
+        if has_writes {
             self.core.record_commit(began.elapsed());
         }
         self.sessions.flush(&self.store)?;
@@ -226,6 +260,10 @@ impl Driver {
                 }
             }
         }
+    }
+
+    pub fn require_room(&mut self) -> Result<(), Refusal> {
+        self.disk.require(self.core.config().settings.min_free_mib)
     }
 
     /// Completes at the next [`Effect::Changed`] for the job.
@@ -263,16 +301,17 @@ impl Driver {
         answer
     }
 
-    /// Whether more is left to remove.
+    /// Whether there was any to remove.
     pub fn expire_history(&mut self) -> bool {
         let settings = &self.core.config().settings;
         // The specs of jobs in memory must still be there after a restart.
         let keep = (u64::from(settings.history_days) * 86_400).max(settings.keep_finished_seconds.into());
-        let expired =
-            if settings.history_days == 0 { Ok(false) } else { self.store.expire(now().minus_seconds(keep)) };
-        expired.unwrap_or_else(|error| {
-            self.failure = Some(error);
-            false
-        })
+        if settings.history_days > 0 {
+            match self.store.expired(now().minus_seconds(keep)) {
+                Ok(removals) => self.expired = removals,
+                Err(error) => self.failure = Some(error),
+            }
+        }
+        !self.expired.is_empty()
     }
 }

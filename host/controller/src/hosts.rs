@@ -5,7 +5,11 @@ use crate::requests::Service;
 use crate::sessions::SessionId;
 use bytes::Bytes;
 use muster_model::{Refusal, RefusalCode, User};
+use muster_replica::Replica;
+use muster_wire::ToNode;
+use muster_wire::leader::{Controllers, pass_on};
 use muster_wire::local::Callers;
+use muster_wire::relay::Relay;
 use muster_wire::{
     FrameReader, FrameWriter, FromNode, Opening, Peer, PluginRequest, Reply, Request, Scope, WireError, quic,
 };
@@ -13,16 +17,54 @@ use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 /// The pause after a failed accept, which mostly means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn serve_local(listener: UnixListener, service: Arc<Service>) {
+/// How long a request waits for some controller to lead, before its client is told to try again.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// What takes connections, whether or not this controller leads.
+pub struct Front {
+    pub relay: Arc<Relay>,
+    pub replica: Option<Replica>,
+    /// Once it leads.
+    pub service: watch::Sender<Option<Arc<Service>>>,
+    /// Until then.
+    pub others: watch::Sender<Option<Arc<Controllers>>>,
+    pub addresses: watch::Sender<Vec<String>>,
+}
+
+impl Front {
+    async fn once_leading(&self) -> Option<Arc<Service>> {
+        self.service.subscribe().wait_for(Option::is_some).await.ok()?.clone()
+    }
+
+    /// One that is alone only has to load its state.
+    async fn leading(&self) -> Option<Arc<Service>> {
+        if self.replica.is_some() { self.service.borrow().clone() } else { self.once_leading().await }
+    }
+
+    /// This controller's own service, or else the way to the leader, if there is one.
+    async fn route(&self) -> Result<Arc<Service>, Option<Connection>> {
+        if let Some(service) = self.service.borrow().clone() {
+            return Ok(service);
+        }
+        let others = self.others.borrow().clone();
+        tokio::select! {
+            Some(service) = self.once_leading() => Ok(service),
+            Some(leader) = async { others?.leader().await.ok() } => Err(Some(leader)),
+            () = tokio::time::sleep(PATIENCE) => Err(None),
+        }
+    }
+}
+
+pub async fn serve_local(listener: UnixListener, front: Arc<Front>) {
     let callers = Arc::new(Callers::default());
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(serve_client(stream, callers.clone(), service.clone()))),
+            Ok((stream, _)) => drop(tokio::spawn(serve_client(stream, callers.clone(), front.clone()))),
             Err(error) => {
                 tracing::warn!("cannot accept a client: {error}");
                 tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -34,7 +76,7 @@ pub async fn serve_local(listener: UnixListener, service: Arc<Service>) {
 async fn serve_client(
     mut stream: UnixStream,
     callers: Arc<Callers>,
-    service: Arc<Service>,
+    front: Arc<Front>,
 ) -> Result<(), WireError> {
     let caller = callers.identify(&stream).await?;
     let (reader, writer) = stream.split();
@@ -42,15 +84,22 @@ async fn serve_client(
     loop {
         match reader.read().await {
             Ok(Some(Request::Dial(meeting))) => {
-                return service.relay.dial(meeting, caller.uid, &mut reader, &mut writer).await;
+                return front.relay.dial(meeting, caller.uid, &mut reader, &mut writer).await;
             }
+            Ok(Some(Request::Here)) => writer.send(&front.relay.here()).await?,
             Ok(Some(request)) => {
                 // A client sends nothing while it waits, so anything to read means that it has gone.
                 let gone = async {
                     drop(reader.read::<Request>().await);
                     true
                 };
-                service.serve(caller.clone(), request, &mut writer, gone).await?;
+                match front.route().await {
+                    Ok(service) => service.serve(caller.clone(), request, &mut writer, gone).await?,
+                    Err(leader) => tokio::select! {
+                        passed = pass_on(leader, caller.clone(), request, &mut writer) => passed?,
+                        _ = gone => return Ok(()),
+                    },
+                }
             }
             Ok(None) => return Ok(()),
             Err(error) => {
@@ -60,11 +109,11 @@ async fn serve_client(
     }
 }
 
-pub async fn serve_hosts(endpoint: Endpoint, service: Arc<Service>) {
+pub async fn serve_hosts(endpoint: Endpoint, front: Arc<Front>) {
     while let Some(incoming) = endpoint.accept().await {
-        let (address, service) = (incoming.remote_address(), service.clone());
+        let (address, front) = (incoming.remote_address(), front.clone());
         tokio::spawn(async move {
-            let served = async { serve_host(incoming.await?, service).await };
+            let served = async { serve_host(incoming.await?, front).await };
             if let Err(error) = served.await {
                 tracing::info!("the connection from {address} ended: {error}");
             }
@@ -72,17 +121,11 @@ pub async fn serve_hosts(endpoint: Endpoint, service: Arc<Service>) {
     }
 }
 
-async fn serve_host(connection: Connection, service: Arc<Service>) -> Result<(), WireError> {
+async fn serve_host(connection: Connection, front: Arc<Front>) -> Result<(), WireError> {
     let peer = Arc::new(quic::peer(&connection)?);
     loop {
         let (send, receive) = connection.accept_bi().await?;
-        tokio::spawn(serve_stream(
-            FrameWriter::new(send),
-            FrameReader::new(receive),
-            connection.clone(),
-            peer.clone(),
-            service.clone(),
-        ));
+        tokio::spawn(serve_stream(FrameWriter::new(send), FrameReader::new(receive), connection.clone(), peer.clone(), front.clone()));
     }
 }
 
@@ -91,10 +134,52 @@ async fn serve_stream(
     mut reader: FrameReader<RecvStream>,
     connection: Connection,
     peer: Arc<Peer>,
+    front: Arc<Front>,
+) -> Result<(), WireError> {
+    let opening = reader.read().await.inspect_err(|error| {
+        if let WireError::Version { theirs, ours } = error {
+            let reason = format!("{} speaks version {theirs} of the protocol, and this controller version {ours}", peer.name);
+            tracing::error!("{reason}");
+            connection.close(0u32.into(), reason.as_bytes());
+        }
+    })?;
+    match opening {
+        Some(Opening::Relay { place, uid }) => muster_wire::relay::receive(place, uid, reader, writer).await,
+        Some(Opening::Replication) => {
+            if let Some(replica) = front.replica.as_ref().filter(|_| peer.scope == Scope::Controller)
+                && let Err(error) = replica.serve(writer, reader).await
+            {
+                tracing::debug!("a call from {} failed: {error}", peer.name);
+            }
+            Ok(())
+        }
+        Some(Opening::AwaitLeadership) => tokio::select! {
+            Some(service) = front.once_leading() => writer.send(&service.leadership.as_ref().map_or(0, |it| it.term)).await,
+            _ = connection.closed() => Ok(()),
+        },
+        Some(opening) => match front.leading().await {
+            Some(service) => serve_as_leader(opening, writer, reader, connection, peer, service).await,
+            // A node that was away when the cluster grew knows of no other.
+            None if opening == Opening::Session => {
+                let addresses = front.addresses.borrow().clone();
+                writer.send(&ToNode::Controllers(addresses)).await
+            }
+            None => Ok(()),
+        },
+        None => Ok(()),
+    }
+}
+
+async fn serve_as_leader(
+    opening: Opening,
+    mut writer: FrameWriter<SendStream>,
+    reader: FrameReader<RecvStream>,
+    connection: Connection,
+    peer: Arc<Peer>,
     service: Arc<Service>,
 ) -> Result<(), WireError> {
-    match reader.read().await? {
-        Some(Opening::Session) => {
+    match opening {
+        Opening::Session => {
             let ended = session(writer, reader, &connection, &peer, &service).await;
             service.users.nodes.leave(&peer.name, &connection);
             let reason = ended.unwrap_or_else(|error| error.to_string());
@@ -102,7 +187,7 @@ async fn serve_stream(
             connection.close(0u32.into(), reason.as_bytes());
             Ok(())
         }
-        Some(Opening::Forward { caller, request }) => {
+        Opening::Forward { caller, request } => {
             if !is_public(&request)
                 && let Err(refusal) = vouch(&service, peer, caller.clone()).await
             {
@@ -111,12 +196,11 @@ async fn serve_stream(
             let stopped = writer.get_mut().stopped();
             service.serve(caller, request, &mut writer, async { stopped.await.is_ok() }).await
         }
-        Some(Opening::FetchPlugin(digest)) => {
+        Opening::FetchPlugin(digest) => {
             let read = tokio::task::spawn_blocking(move || service.plugins.component(digest)).await;
             writer.send::<Option<Bytes>>(&read.ok().flatten()).await
         }
-        Some(Opening::Relay { place, uid }) => muster_wire::relay::receive(place, uid, reader, writer).await,
-        None => Ok(()),
+        Opening::Relay { .. } | Opening::Replication | Opening::AwaitLeadership => Ok(()),
     }
 }
 
@@ -132,6 +216,7 @@ fn is_public(request: &Request) -> bool {
             | History(_)
             | Cluster { .. }
             | Wait(_)
+            | Status
             | Diagnostics { reset: false }
             | Plugin(PluginRequest::List | PluginRequest::Options)
     )
@@ -166,7 +251,9 @@ async fn session(
 ) -> Result<String, WireError> {
     let (core, (sender, mut outgoing)) = (&service.users.core, mpsc::unbounded_channel());
     let (name, must_be_node) = (peer.name.clone(), peer.scope == Scope::Compute);
-    let open = move |Driver { core, sessions, .. }: &mut Driver| {
+    let open = move |Driver { core, sessions, confirmed, .. }: &mut Driver| {
+        // The node may have served a later leader, and must not be sent a launch that is long over.
+        *confirmed = None;
         let is_node = core.node_index(&name).is_some();
         (is_node || !must_be_node).then(|| (sessions.open(core, name, sender), is_node))
     };

@@ -1,13 +1,16 @@
 //! The loop that joins core, runtime, store and wire.
 //!
 //! One thread serves sockets and one owns the core and commits. Admission, planning and event
-//! hooks have a thread each, so that a slow plugin holds up only its own kind of work.
+//! hooks have a thread each, so that a slow plugin holds up only its own kind of work. Of several
+//! controllers, only the leader has those.
 
 mod admission;
 mod crowd;
+mod disk;
 mod driver;
 mod events;
 mod hosts;
+mod leading;
 mod listing;
 mod planning;
 mod plugins;
@@ -16,24 +19,25 @@ mod sessions;
 mod steps;
 mod worker;
 
-use driver::{Driver, Handle};
-use muster_core::Core;
+use hosts::Front;
 use muster_model::Timestamp;
 use muster_model::config::{Config, ConfigError};
+use muster_replica::{Leadership, Replica, ReplicaError};
 use muster_runtime::PluginError;
 use muster_store::{Store, StoreError};
+use muster_wire::leader::Controllers;
+use muster_wire::relay::Relay;
 use muster_wire::{Credentials, SOCKET, WireError, local, quic};
-use plugins::{Faults, Plugins};
-use requests::Service;
 use std::io;
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 use tokio::signal::unix::{SignalKind, signal};
-use worker::Worker;
+use tokio::sync::watch;
 
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
+/// In a controller's folder.
+pub const STORE: &str = "store";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControllerError {
@@ -41,8 +45,16 @@ pub enum ControllerError {
     Config { path: PathBuf, cause: Box<ConfigError> },
     #[error("{what}: {cause}")]
     Io { what: String, cause: io::Error },
+    #[error("the configuration has no controller named {0}")]
+    Unknown(String),
+    #[error("the certificate in the folder of {name} is that of {certified}")]
+    Certificate { name: String, certified: String },
+    #[error("{cause}\n{advice}")]
+    Damaged { cause: String, advice: String },
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Replica(#[from] ReplicaError),
     #[error(transparent)]
     Load(#[from] muster_core::MissingSpec),
     #[error(transparent)]
@@ -53,6 +65,23 @@ pub enum ControllerError {
     Wire(#[from] WireError),
 }
 
+#[derive(PartialEq, Eq)]
+pub enum Ending {
+    Stopped,
+    /// Its core has to go, and the surest way is a new process image.
+    StartAfresh,
+}
+
+/// One controller, whether or not it leads.
+#[derive(Clone)]
+struct Own {
+    name: String,
+    config_path: PathBuf,
+    folder: PathBuf,
+    store: Store,
+    relay: Arc<Relay>,
+}
+
 fn failed(what: impl std::fmt::Display) -> impl FnOnce(io::Error) -> ControllerError {
     move |cause| ControllerError::Io { what: what.to_string(), cause }
 }
@@ -61,73 +90,106 @@ fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-fn read_config(path: &Path) -> Result<Config, ControllerError> {
-    let text = std::fs::read_to_string(path).map_err(failed(path.display()))?;
-    let parsed = Config::parse(&text, path.parent().unwrap_or(path));
+fn parse_config(text: &str, path: &Path) -> Result<Config, ControllerError> {
+    let parsed = Config::parse(text, path.parent().unwrap_or(path));
     parsed.map_err(|cause| ControllerError::Config { path: path.to_owned(), cause: Box::new(cause) })
 }
 
-/// Serves until TERM or INT, or until the store fails. The caller holds the state folder's lock.
-pub fn run(config_path: &Path) -> Result<(), ControllerError> {
+fn read_config(path: &Path) -> Result<(Config, String), ControllerError> {
+    let text = std::fs::read_to_string(path).map_err(failed(path.display()))?;
+    Ok((parse_config(&text, path)?, text))
+}
+
+/// Serves as the controller with this name until TERM or INT, or until its store fails or it is deposed.
+/// The caller holds its folder's lock.
+pub fn run(config_path: &Path, name: &str) -> Result<Ending, ControllerError> {
     let config_path = std::path::absolute(config_path).map_err(failed(config_path.display()))?;
-    let config = read_config(&config_path)?;
-    let folder = config.controller_dir();
-    let credentials = Arc::new(Credentials::load(&folder)?);
-    let relay = muster_wire::relay::Relay::new(credentials.clone());
-    relay.advertise(config.controller.address.clone());
-    let store = Store::open(&folder.join("store"))?;
-    let mut stored = store.load(now().minus_seconds(config.settings.keep_finished_seconds.max(60).into()))?;
-    let roster = stored.roster.take();
-    let core = Core::load(config.clone(), stored, nix::unistd::geteuid().as_raw(), now())?;
-
-    let (faults, threads) = (Faults::default(), failed("cannot start a thread"));
-    let start_threads = || {
-        let (handle, inbox) = Handle::new();
-        let (planner, gave_way) = planning::start(handle.clone(), faults.clone())?;
-        let admission = Worker::start("admission", admission::Chain::new(handle.clone(), faults.clone()))?;
-        let events = events::Events::start(config.cluster.clone(), handle.clone(), faults.clone())?;
-        let users =
-            plugins::Users { core: handle, planner, admission, events, nodes: plugins::Nodes::default() };
-        Ok((users.clone(), gave_way, Driver::start(core, store.clone(), users, inbox)?))
-    };
-    let (users, gave_way, stopped) = start_threads().map_err(threads)?;
-    let plugins = Plugins::start(&config, store.clone(), roster, users.clone(), faults)?;
-    plugins.replace_those_that_give_way(gave_way).map_err(failed("cannot start a thread"))?;
-    let service = Arc::new(Service { config_path, store, plugins, users, relay });
-
-    let io = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(failed("cannot start tokio"))?;
+    let (config, _) = read_config(&config_path)?;
+    let advice = disk::how_to_restore(&config, &config_path, name);
+    let io = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed("cannot start tokio"))?;
     let outcome = io.block_on(async {
-        let socket = folder.join(SOCKET);
-        let endpoint = quic::listen(listen_address(&config)?, &credentials)?;
-        tokio::spawn(hosts::serve_local(local::bind(&socket).map_err(failed(socket.display()))?, service.clone()));
-        tokio::spawn(hosts::serve_hosts(endpoint.clone(), service.clone()));
-        tokio::spawn(expire_history(service.users.core.clone()));
         let mut term = signal(SignalKind::terminate()).map_err(failed("cannot catch signals"))?;
-        tracing::info!("controller of {} is serving at {}", config.cluster, config.controller.address);
         tokio::select! {
-            _ = term.recv() => Ok(()),
-            _ = tokio::signal::ctrl_c() => Ok(()),
-            error = stopped => Err(error.unwrap_or_else(|_| StoreError::Damaged("its writer stopped".into())).into()),
+            biased;
+            _ = term.recv() => Ok(Ending::Stopped),
+            _ = tokio::signal::ctrl_c() => Ok(Ending::Stopped),
+            ended = serve(config_path, config, name, &advice) => ended,
         }
     });
     // Whatever was acknowledged is durable, so nothing needs to be waited for.
     io.shutdown_background();
-    outcome
+    match outcome {
+        Err(ControllerError::Replica(cause @ ReplicaError::Deposed(_))) => {
+            tracing::warn!("{cause}");
+            Ok(Ending::StartAfresh)
+        }
+        Err(ControllerError::Store(cause)) if cause.is_damage() => Err(ControllerError::Damaged { cause: cause.to_string(), advice }),
+        Err(ControllerError::Load(cause)) => Err(ControllerError::Damaged { cause: cause.to_string(), advice }),
+        other => other,
+    }
 }
 
-fn listen_address(config: &Config) -> Result<std::net::SocketAddr, ControllerError> {
-    let address = &config.controller.address;
+async fn serve(config_path: PathBuf, config: Config, name: &str, advice: &str) -> Result<Ending, ControllerError> {
+    let (folder, members) = (config.controller_dir(name), config.controller.all());
+    let address = members.get(name).ok_or_else(|| ControllerError::Unknown(name.into()))?;
+    let credentials = Arc::new(Credentials::load(&folder)?);
+    if credentials.holder().name != name {
+        return Err(ControllerError::Certificate { name: name.into(), certified: credentials.holder().name.clone() });
+    }
+    let relay = Relay::new(credentials.clone());
+    relay.advertise(address.clone());
+    disk::explain_panics(advice.into());
+    disk::make_room(&folder);
+    let store = Store::open(&folder.join(STORE))?;
+    let replica = match Replica::is_needed(&store, &config.controller)? {
+        true => Some(Replica::start(store.clone(), &folder, members.clone(), credentials.clone()).await?),
+        false => None,
+    };
+    let own = Own { name: name.into(), config_path, folder, store, relay };
+    let front = Arc::new(Front {
+        relay: own.relay.clone(),
+        replica: replica.clone(),
+        service: watch::Sender::new(None),
+        others: watch::Sender::new(None),
+        addresses: watch::Sender::new(members.values().cloned().collect()),
+    });
+
     let resolve = || address.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound.into());
-    config.controller.listen.map_or_else(resolve, Ok).map_err(failed(format!("cannot resolve {address}")))
+    let bound = config.controller.listen.map_or_else(resolve, Ok).map_err(failed(format!("cannot resolve {address}")))?;
+    let socket = own.folder.join(SOCKET);
+    tokio::spawn(hosts::serve_hosts(quic::listen(bound, &credentials)?, front.clone()));
+    tokio::spawn(hosts::serve_local(local::bind(&socket).map_err(failed(socket.display()))?, front.clone()));
+    let leadership = match &replica {
+        Some(replica) => {
+            tracing::info!("{name} of {} is following at {address}", config.cluster);
+            Some(follow(&own, &config, replica, &front, credentials).await?)
+        }
+        None => None,
+    };
+    leading::lead(own, leadership, &front).await
 }
 
-async fn expire_history(core: Handle) {
-    loop {
-        // In small steps, between which the core does other work.
-        while core.ask(Driver::expire_history).await == Ok(true) {}
-        tokio::time::sleep(EXPIRY_INTERVAL).await;
+/// Until this controller is elected, it keeps track of the others, and has their plugins compiled.
+async fn follow(own: &Own, config: &Config, replica: &Replica, front: &Front, credentials: Arc<Credentials>) -> Result<Leadership, ControllerError> {
+    let standby = plugins::Standby::start(&config.cache_dir(), own.store.clone())?;
+    let keep_up = async {
+        let mut last_text = None;
+        loop {
+            let text = own.store.config()?;
+            if front.others.borrow().is_none() || text != last_text {
+                let applied = text.as_ref().and_then(|text| parse_config(text, &own.config_path).ok());
+                let mut members = applied.as_ref().unwrap_or(config).controller.all();
+                front.addresses.send_replace(members.values().cloned().collect());
+                members.remove(&own.name);
+                front.others.send_replace(Some(Arc::new(Controllers::new(members.into_values().collect(), true, credentials.clone()))));
+                last_text = text;
+            }
+            standby.catch_up().await;
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! {
+        elected = replica.until_leader() => Ok(elected?),
+        failed = keep_up => failed,
     }
 }

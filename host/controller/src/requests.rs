@@ -8,17 +8,19 @@ use muster_core::{Answer, Trial, Waited};
 use muster_model::*;
 use muster_store::Store;
 use muster_wire::{FrameWriter, PluginRequest, Reply, Request, SubmitRequest, WireError};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::io::AsyncWrite;
 use tokio::sync::oneshot;
 
 pub struct Service {
-    pub config_path: PathBuf,
+    pub own: crate::Own,
     pub store: Store,
     pub plugins: Plugins,
     pub users: Users,
-    pub relay: Arc<muster_wire::relay::Relay>,
+    pub leadership: Option<muster_replica::Leadership>,
+    /// Each controller's address, by name.
+    pub members: tokio::sync::watch::Sender<BTreeMap<String, String>>,
 }
 
 pub fn internal(error: impl std::fmt::Display) -> Refusal {
@@ -75,7 +77,9 @@ impl Service {
                     core.ask(move |driver| driver.core.order_step(&caller, &job, step, order)).await;
                 ordered.flatten().map(|step| Reply::Step(Box::new(step)))
             }
-            Request::Here => Ok(self.relay.here()),
+            Request::Here => Ok(self.own.relay.here()),
+            Request::Status => core.ask(|driver| driver.core.config().cluster.clone()).await.map(|name| Reply::Status(self.status(name))),
+            Request::Backup => self.backup(caller, out).await?,
             Request::Dial(_) => Err(RefusalCode::Invalid.because("only a host's own daemon dials for it")),
             Request::UpdateNodes(update) => {
                 done(core.ask(move |driver| driver.core.update_nodes(&caller, update)).await)
@@ -102,6 +106,30 @@ impl Service {
             }
         };
         out.send(&reply.unwrap_or_else(Reply::Refused)).await
+    }
+
+    fn status(&self, cluster: String) -> Status {
+        let (members, leader) = (self.members.borrow().clone(), self.own.name.clone());
+        let alone = |(name, address)| {
+            let is_own = name == leader;
+            let role = if is_own { ControllerRole::Leader } else { ControllerRole::Joining };
+            ControllerView { name, address, role, behind: is_own.then_some(0) }
+        };
+        let (term, controllers) = match &self.leadership {
+            Some(leadership) => (leadership.term, leadership.view(&members)),
+            None => (0, members.into_iter().map(alone).collect()),
+        };
+        Status { cluster, leader, term, controllers }
+    }
+
+    async fn backup(&self, caller: User, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> crate::steps::Served {
+        crate::steps::or_refuse!(self.users.core.ask(move |driver| driver.core.require_admin(&caller)).await.flatten());
+        let store = self.store.clone();
+        let mut pieces = muster_wire::Pieces::of(move |out| store.dump(out));
+        while let Some(piece) = crate::steps::or_refuse!(pieces.next().await.map_err(internal)) {
+            out.send(&Reply::Piece(piece)).await?;
+        }
+        Ok(Ok(Reply::Done))
     }
 
     async fn submit(
@@ -199,18 +227,21 @@ impl Service {
     }
 
     fn reconfigure(&self, caller: &User) -> Result<Reply, Refusal> {
-        let config = read_config(&self.config_path)
+        let (config, text) = read_config(&self.own.config_path)
             .map_err(|error| RefusalCode::Invalid.because(error.to_string()))?;
         let core = &self.users.core;
         let config = core.ask_blocking(|driver| driver.core.check_config(&config).map(|()| config))??;
         self.plugins.configure(caller, config.plugins.clone())?;
-        done(core.ask_blocking(|Driver { core, sessions, .. }| {
+        let members = config.controller.all();
+        let applied = done(core.ask_blocking(|Driver { core, sessions, .. }| {
             // Again, since a job may have started meanwhile on a node that is to go.
             core.check_config(&config)?;
             core.reconfigure(config);
+            core.save(record::Write::Config(text));
             sessions.follow(core);
             Ok(())
-        }))
+        }));
+        applied.inspect(|_| drop(self.members.send_replace(members)))
     }
 }
 

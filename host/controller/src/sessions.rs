@@ -222,7 +222,11 @@ impl Sessions {
             options: self.plugins.options(&plugins),
             plugins,
         };
-        self.unsent(id).into_iter().for_each(|unsent| unsent.push(ToNode::Setup(Box::new(setup.clone()))));
+        let members = &core.config().controller.members;
+        let controllers = (members.len() > 1).then(|| ToNode::Controllers(members.values().cloned().collect()));
+        if let Some(unsent) = self.unsent(id) {
+            unsent.extend(controllers.into_iter().chain([ToNode::Setup(Box::new(setup))]));
+        }
     }
 
     fn done_with(&mut self, node: u32) -> Option<&mut Session> {

@@ -269,7 +269,7 @@ impl Core {
         ClusterView {
             now: self.now,
             started: self.started,
-            controller_host: cluster.config.controller.address.clone(),
+            controller_host: cluster.config.controller.all().into_values().collect::<Vec<_>>().join(","),
             name: cluster.config.cluster.clone(),
             settings: cluster.config.settings.clone(),
             next_job: JobId(self.counters.job.0 + 1),

@@ -146,6 +146,36 @@ pub struct LicenseView {
     pub used: u64,
 }
 
+/// What `muster status` shows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub cluster: String,
+    pub leader: String,
+    /// It rises with each election. 0 for a controller that was never one of several.
+    pub term: u64,
+    pub controllers: Vec<ControllerView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ControllerView {
+    pub name: String,
+    pub address: String,
+    pub role: ControllerRole,
+    /// How many groups of writes it lacks, if that is known.
+    pub behind: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ControllerRole {
+    Leader,
+    Follower,
+    /// It has a vote, and the leader has not heard from it lately.
+    Silent,
+    /// It has no vote yet: it is catching up, or has not been reached.
+    Joining,
+}
+
 /// Counts since `since`, for `sdiag`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

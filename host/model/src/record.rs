@@ -29,6 +29,14 @@ pub enum Write {
     Node(String, Box<NodeRecord>),
     Partitions(Vec<PartitionUpdate>),
     Roster(Roster),
+    /// The text of `muster.toml`, as last applied.
+    Config(String),
+    /// One piece of a plugin's component.
+    Component {
+        digest: Digest,
+        piece: u32,
+        bytes: Option<Bytes>,
+    },
     /// In a plugin's own store.
     PluginValue {
         plugin: String,

@@ -3,6 +3,7 @@
 //! Nothing here may name the controller or node crates, or `muster` would link wasmtime and sled.
 
 pub mod adopt;
+pub mod controllers;
 pub mod dev;
 pub mod plugin;
 

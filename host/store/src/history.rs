@@ -92,9 +92,8 @@ impl Store {
         Ok(())
     }
 
-    /// Removes some of the history from before `cutoff`, and says whether more may be left. It
-    /// writes, so it is for the one writer.
-    pub fn expire(&self, cutoff: Timestamp) -> Result<bool, StoreError> {
+    /// The removal of some of the history from before `cutoff`. It is empty once none is left.
+    pub fn expired(&self, cutoff: Timestamp) -> Result<Group, StoreError> {
         const MAX_KEYS: usize = 2000;
         let mut group = Group::default();
         let owners = self.owners()?.into_iter();
@@ -116,11 +115,7 @@ impl Store {
                 .into_iter()
                 .for_each(|key| group.remove(key));
         }
-        let removed = group.len();
-        if removed > 0 {
-            self.0.commit(group, || ())?;
-        }
-        Ok(removed >= MAX_KEYS)
+        Ok(group)
     }
 
     /// One seek for each.

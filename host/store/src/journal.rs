@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 /// Small beside sled's segments of 512 KiB, so that sled reuses no segment between two syncs.
-const CAPACITY: usize = 128 << 10;
+pub const CAPACITY: usize = 128 << 10;
 
 /// A group's number and bytes.
 pub type Entry = (u64, Vec<u8>);

@@ -34,6 +34,23 @@ pub enum Kind {
     PluginValue = b'V',
     /// The time of retirement, and the spec id.
     RetiredSpec = b'X',
+    Config = b'Y',
+    /// The digest, and the number of a piece.
+    Component = b'Z',
+    // A small letter marks what belongs to one controller, and is neither replicated nor backed up.
+    /// The index.
+    LogEntry = b'l',
+    /// The name.
+    Mark = b'm',
+}
+
+/// The spans of the keys that make up the cluster's state.
+pub fn shared() -> [(Key, Key); 3] {
+    [
+        (Key::of(Kind::Array), Key::of(Kind::Group)),
+        (Key::after(Kind::Group), Key::of(Kind::Piece)),
+        (Key::after(Kind::Piece), Key::after(Kind::Component)),
+    ]
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

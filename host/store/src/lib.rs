@@ -2,13 +2,18 @@
 //!
 //! One tree, since a batch is atomic only within one, and one writer. Any thread may read.
 
+mod dump;
 mod history;
+mod local;
+mod restore;
 mod journal;
 mod keys;
 mod plugin_files;
 mod tree;
 
 pub use plugin_files::PluginFiles;
+pub use restore::{Restored, restore};
+pub use tree::Group;
 
 use bytes::Bytes;
 use keys::{Key, Kind};
@@ -16,7 +21,7 @@ use muster_model::record::{Stored, Write};
 use muster_model::{Digest, Job, JobId, JobSpec, JobState, RunId, SpecId, Step, StepId, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use tree::{Group, Tree};
+use tree::Tree;
 
 /// The version of the keys and records. A release opens every earlier one.
 pub const FORMAT: u32 = 1;
@@ -31,8 +36,20 @@ pub enum StoreError {
     NewerFormat(u32),
     #[error("the store is damaged: {0}")]
     Damaged(String),
+    #[error("the backup cannot be used: {0}")]
+    Backup(String),
+    #[error("{0}")]
+    Stream(#[from] std::io::Error),
     #[error("cannot encode a record: {0}")]
     Encode(#[from] rmp_serde::encode::Error),
+}
+
+impl StoreError {
+    /// Whether only a restore can help.
+    pub fn is_damage(&self) -> bool {
+        use sled::Error::{Corruption, ReportableBug, Unsupported};
+        matches!(self, Self::Damaged(_) | Self::Sled(Corruption { .. } | ReportableBug(_) | Unsupported(_)))
+    }
 }
 
 fn io_at(path: &Path) -> impl Fn(std::io::Error) -> StoreError {
@@ -41,6 +58,10 @@ fn io_at(path: &Path) -> impl Fn(std::io::Error) -> StoreError {
 
 fn steps_of(run: RunId) -> Key {
     Key::of(Kind::Step).u32(run.job.0).u32(run.attempt)
+}
+
+fn pieces_of(component: Digest) -> Key {
+    Key::of(Kind::Component).bytes(&component.0)
 }
 
 /// With 1 for `border`, it lies above all of that plugin's keys.
@@ -54,10 +75,17 @@ pub struct Store(Tree);
 impl Store {
     /// Makes the store if it is not there.
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        // Beside the folder, so that a store which has been emptied or lost is not taken for a new one.
+        let witness = folder.with_extension("made");
+        let lost = || StoreError::Damaged(format!("it is empty, though {} says that it was in use", witness.display()));
+        if witness.exists() && !folder.exists() {
+            return Err(lost());
+        }
         let tree = Tree::open(folder)?;
         match tree.get(&Key::of(Kind::Format))? {
             Some(FORMAT) => {}
             Some(other) => return Err(StoreError::NewerFormat(other)),
+            None if tree.is_empty() && witness.exists() => return Err(lost()),
             None if tree.is_empty() => {
                 let mut group = Group::default();
                 group.put(Key::of(Kind::Format), Some(&FORMAT))?;
@@ -65,16 +93,23 @@ impl Store {
             }
             None => return Err(StoreError::Damaged("it names no format".into())),
         }
+        if !witness.exists() {
+            std::fs::write(&witness, "").map_err(io_at(&witness))?;
+        }
         Ok(Self(tree))
     }
 
     /// Once this returns, all of the writes will survive a power cut. After an error, none may.
     pub fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        self.commit_and(writes, || ())
+        self.commit_group(Self::encode(writes)?, || ())
     }
 
     /// `when_durable` is called as soon as they will, which may be before they can be read.
-    pub fn commit_and(&self, writes: Vec<Write>, when_durable: impl FnOnce()) -> Result<(), StoreError> {
+    pub fn commit_group(&self, group: Group, when_durable: impl FnOnce()) -> Result<(), StoreError> {
+        self.0.commit(group, when_durable)
+    }
+
+    pub fn encode(writes: Vec<Write>) -> Result<Group, StoreError> {
         let mut group = Group::default();
         for write in writes {
             match write {
@@ -96,13 +131,15 @@ impl Store {
                 }
                 Write::Partitions(updates) => group.put(Key::of(Kind::Partitions), Some(&updates))?,
                 Write::Roster(roster) => group.put(Key::of(Kind::Roster), Some(&roster))?,
+                Write::Config(text) => group.put(Key::of(Kind::Config), Some(&text))?,
+                Write::Component { digest, piece, bytes } => group.put(pieces_of(digest).u32(piece), bytes.as_ref())?,
                 Write::PluginValue { plugin, key, value } => {
                     let place = values_of(&plugin, 0).bytes(key.as_bytes());
                     group.put(place, value.map(|value| (key, value)).as_ref())?
                 }
             }
         }
-        self.0.commit(group, when_durable)
+        Ok(group)
     }
 
     /// What the core is loaded from, with the jobs that finished after `finished_since`.
@@ -135,7 +172,7 @@ impl Store {
             arrays: self.0.all(Kind::Array)?,
             nodes: self.0.all(Kind::Node)?,
             partitions: self.0.get(&Key::of(Kind::Partitions))?.unwrap_or_default(),
-            roster: self.0.get(&Key::of(Kind::Roster))?,
+            roster: self.roster()?,
         })
     }
 
@@ -152,6 +189,27 @@ impl Store {
             .range(steps_of(job.run()), steps_of(job.run()).u32(job.steps))
             .map(|record| record?.decode())
             .collect()
+    }
+
+    pub fn roster(&self) -> Result<Option<muster_model::Roster>, StoreError> {
+        self.0.get(&Key::of(Kind::Roster))
+    }
+
+    pub fn config(&self) -> Result<Option<String>, StoreError> {
+        self.0.get(&Key::of(Kind::Config))
+    }
+
+    /// None unless all of it is there.
+    pub fn component(&self, digest: Digest) -> Result<Option<Bytes>, StoreError> {
+        let pieces = self.0.range(pieces_of(digest), pieces_of(digest).u32(u32::MAX));
+        let whole = pieces.map(|record| record?.decode()).collect::<Result<Vec<Bytes>, _>>()?.concat();
+        Ok((Digest::of(&whole) == digest).then(|| whole.into()))
+    }
+
+    /// The digest and number of every piece of a component.
+    pub fn component_pieces(&self) -> Result<Vec<(Digest, u32)>, StoreError> {
+        let piece = |key: Key| Ok((Digest(key.array_at(0)?), u32::from_be_bytes(key.array_at(32)?)));
+        self.0.keys(Kind::Component).map(|key| piece(key?)).collect()
     }
 
     pub fn plugin_values(&self, plugin: &str) -> Result<BTreeMap<String, Bytes>, StoreError> {

@@ -1,4 +1,4 @@
-//! Loaded plugins, kept beside the store by digest.
+//! The components that a node has fetched, by digest.
 
 use crate::{StoreError, io_at};
 use muster_model::Digest;
@@ -16,7 +16,7 @@ impl PluginFiles {
         Ok(Self(folder.to_owned()))
     }
 
-    /// Once this returns, the file will survive a power cut, so the store may name it.
+    /// Once this returns, the file will survive a power cut.
     pub fn keep(&self, bytes: &[u8]) -> Result<(), StoreError> {
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.0)?;

@@ -73,7 +73,8 @@ fn history_is_found_by_owner_time_array_task_and_own_id() {
 fn expiry_takes_old_attempts_with_their_index_and_specs() {
     let folder = tempfile::tempdir().unwrap();
     let store = with_history(folder.path());
-    assert!(!store.expire(Timestamp(250)).unwrap());
+    store.commit_group(store.expired(Timestamp(250)).unwrap(), || ()).unwrap();
+    assert!(store.expired(Timestamp(250)).unwrap().is_empty());
     assert_eq!(ids(|visit| store.scan_history(&[], Timestamp(0), |_| true, visit)), [10, 2]);
     assert_eq!((store.0.keys(Kind::HistoryById).count(), store.0.keys(Kind::Spec).count()), (2, 2));
 }

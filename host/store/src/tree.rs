@@ -1,17 +1,18 @@
 //! sled, with the precautions that it needs.
 
-use crate::journal::{Entry, Journal};
+use crate::journal::{CAPACITY, Entry, Journal};
 use crate::keys::{Key, Kind};
 use crate::{StoreError, io_at};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 /// sled moves a page that outgrows its share of a segment to a file that it never syncs. A page
 /// holds up to 16 values, which at this size stay clear of that.
@@ -22,20 +23,33 @@ const CACHE_BYTES: u64 = 16 << 20;
 const IN_PIECES: u8 = 0xc1;
 
 /// The last write to each key.
-#[derive(Default)]
-pub struct Group(BTreeMap<Bytes, Option<Bytes>>);
+#[derive(Clone, Debug, Default, Serialize, serde::Deserialize)]
+pub struct Group(pub(crate) BTreeMap<Bytes, Option<Bytes>>);
 
 impl Group {
-    pub fn put<T: Serialize>(&mut self, key: Key, value: Option<&T>) -> Result<(), StoreError> {
+    /// Its writes come after these.
+    pub fn append(&mut self, mut later: Self) {
+        self.0.append(&mut later.0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Bytes::len)).sum()
+    }
+
+    pub(crate) fn put<T: Serialize>(&mut self, key: Key, value: Option<&T>) -> Result<(), StoreError> {
         self.0.insert(key.0.into(), value.map(rmp_serde::to_vec_named).transpose()?.map(Bytes::from));
         Ok(())
     }
 
-    pub fn remove(&mut self, key: Key) {
+    pub(crate) fn remove(&mut self, key: Key) {
         self.0.insert(key.0.into(), None);
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 }
@@ -50,6 +64,16 @@ struct Writer {
     journal: Journal,
     last_group: u64,
     sled_log: File,
+    /// How much sled has had since its last sync that the journal has not.
+    unjournalled: usize,
+    /// For each dump that is under way, what was written since it began.
+    taps: Vec<Weak<Mutex<Group>>>,
+}
+
+impl Writer {
+    fn tell_taps(&mut self, group: &Group) {
+        self.taps.retain(|tap| tap.upgrade().map(|tap| tap.lock().0.extend(group.0.clone())).is_some());
+    }
 }
 
 /// A key and its value, which is decoded only if it is wanted.
@@ -69,6 +93,10 @@ impl Record<'_> {
     }
 }
 
+fn damaged(key: &[u8], cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Damaged(format!("the record {}: {cause}", key.escape_ascii()))
+}
+
 fn piece_key(key: &[u8], number: u32) -> Vec<u8> {
     Key::of(Kind::Piece).u32(key.len() as u32).bytes(key).u32(number).0
 }
@@ -80,8 +108,13 @@ fn piece_count(head: &[u8]) -> u32 {
 impl Tree {
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(io_at(folder))?;
+        let lacks = |name| fs::metadata(folder.join(name)).map_or(true, |found| found.len() == 0);
+        let lacks_journal = lacks("journal");
         // With no flushes but ours, sled reuses no segment before what replaced it is synced.
         let db = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
+        if lacks_journal && !db.is_empty() {
+            return Err(StoreError::Damaged("its journal is missing".into()));
+        }
         db.flush()?;
         let (journal, entries) = Journal::open(&folder.join("journal")).map_err(io_at(folder))?;
         let sync_all = || {
@@ -94,7 +127,8 @@ impl Tree {
                 .try_for_each(|path: &Path| File::open(path)?.sync_all())?;
             File::open(folder.join("db"))
         };
-        let writer = Writer { journal, last_group: 0, sled_log: sync_all().map_err(io_at(folder))? };
+        let sled_log = sync_all().map_err(io_at(folder))?;
+        let writer = Writer { journal, last_group: 0, sled_log, unjournalled: 0, taps: Vec::new() };
         let tree = Self { db, writer: Arc::new(writer.into()) };
         tree.replay(entries)?;
         Ok(tree)
@@ -126,6 +160,7 @@ impl Tree {
 
     pub fn commit(&self, group: Group, when_durable: impl FnOnce()) -> Result<(), StoreError> {
         let writer = &mut *self.writer.lock();
+        writer.tell_taps(&group);
         writer.last_group += 1;
         let journal = &mut writer.journal;
         if journal.append(writer.last_group, &rmp_serde::to_vec(&group.0)?).map_err(sled::Error::from)? {
@@ -141,6 +176,42 @@ impl Tree {
         }
         self.db.apply_batch(batch)?;
         self.checkpoint(writer).map(|()| when_durable())
+    }
+
+    /// For a group that can be had again, so that after a crash any first part of it may be all there is.
+    pub fn write_unsynced(&self, group: Group) -> Result<(), StoreError> {
+        let writer = &mut *self.writer.lock();
+        writer.tell_taps(&group);
+        writer.unjournalled += group.bytes();
+        self.apply(group, writer.last_group)?;
+        if writer.unjournalled > CAPACITY { self.checkpoint(writer) } else { Ok(()) }
+    }
+
+    pub fn sync(&self) -> Result<(), StoreError> {
+        self.checkpoint(&mut self.writer.lock())
+    }
+
+    /// It gathers every write from now on, for as long as it lasts.
+    pub fn tap(&self) -> Arc<Mutex<Group>> {
+        let tap = Arc::default();
+        self.writer.lock().taps.push(Arc::downgrade(&tap));
+        tap
+    }
+
+    /// Whole values from `start` on, until they are a few. Writers wait meanwhile.
+    pub fn some_values(&self, start: Key, end: &Key) -> Result<Group, StoreError> {
+        const MAX_VALUES: usize = 256;
+        let (_writer, mut found, mut bytes) = (self.writer.lock(), Group::default(), 0);
+        for record in self.range(start, end.clone()).take(MAX_VALUES) {
+            let Record { key, head, .. } = record?;
+            let value = self.whole(&key, &head)?.into_owned();
+            bytes += value.len();
+            found.0.insert(Bytes::copy_from_slice(&key), Some(value.into()));
+            if bytes > CAPACITY {
+                break;
+            }
+        }
+        Ok(found)
     }
 
     /// For a group that the journal has. It needs no batch, which would have sled write at once:
@@ -160,6 +231,7 @@ impl Tree {
         // sled's flush calls only sync_file_range, which a power cut undoes.
         writer.sled_log.sync_data().map_err(sled::Error::from)?;
         writer.journal.rewind();
+        writer.unjournalled = 0;
         Ok(())
     }
 
@@ -203,15 +275,14 @@ impl Tree {
     }
 
     fn decode<T: DeserializeOwned>(&self, key: &[u8], head: &[u8]) -> Result<T, StoreError> {
-        let damaged = |cause: &dyn std::fmt::Display| {
-            StoreError::Damaged(format!("the record {}: {cause}", key.escape_ascii()))
-        };
+        rmp_serde::from_slice(&self.whole(key, head)?).map_err(|error| damaged(key, error))
+    }
+
+    fn whole<'a>(&self, key: &[u8], head: &'a [u8]) -> Result<Cow<'a, [u8]>, StoreError> {
         let mut whole = Vec::new();
         for number in 0..piece_count(head) {
-            whole.extend_from_slice(
-                &self.db.get(piece_key(key, number))?.ok_or_else(|| damaged(&"a piece is missing"))?,
-            );
+            whole.extend_from_slice(&self.db.get(piece_key(key, number))?.ok_or_else(|| damaged(key, "a piece is missing"))?);
         }
-        rmp_serde::from_slice(if whole.is_empty() { head } else { &whole }).map_err(|error| damaged(&error))
+        Ok(if whole.is_empty() { head.into() } else { whole.into() })
     }
 }

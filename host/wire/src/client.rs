@@ -33,6 +33,8 @@ pub enum ClientError {
 
 pub struct Client {
     path: PathBuf,
+    /// Tried in turn if nothing listens at `path`.
+    others: Vec<PathBuf>,
     patience: Duration,
     stream: Option<UnixStream>,
     /// Replies to the last request are still to be read.
@@ -42,10 +44,12 @@ pub struct Client {
 }
 
 impl Client {
-    /// Uses `$MUSTER_SOCKET` and `$MUSTER_TIMEOUT`. It connects at the first call.
+    /// Uses `$MUSTER_SOCKET`, which may name several sockets as `PATH` does, and `$MUSTER_TIMEOUT`. It connects at the first call.
     pub fn from_env() -> Result<Self, ClientError> {
         let path = std::env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty());
-        let client = Self::at(path.unwrap_or_else(|| DEFAULT_SOCKET.into()));
+        let mut paths = path.iter().flat_map(std::env::split_paths);
+        let first = Self::at(paths.next().unwrap_or_else(|| DEFAULT_SOCKET.into()));
+        let client = Self { others: paths.collect(), ..first };
         let Ok(text) = std::env::var("MUSTER_TIMEOUT") else { return Ok(client) };
         let patience = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         Ok(client.with_patience(patience.ok_or(ClientError::Timeout(text))?))
@@ -53,12 +57,12 @@ impl Client {
 
     pub fn at(path: impl Into<PathBuf>) -> Self {
         let (path, patience) = (path.into(), DEFAULT_PATIENCE);
-        Self { path, patience, stream: None, replies_due: false, buffer: Vec::new(), unread: 0..0 }
+        Self { path, others: Vec::new(), patience, stream: None, replies_due: false, buffer: Vec::new(), unread: 0..0 }
     }
 
     /// Another client, which takes over the open connection.
     pub fn split_off(&mut self) -> Self {
-        Self { stream: self.stream.take(), replies_due: self.replies_due, ..Self::at(&self.path) }
+        Self { stream: self.stream.take(), replies_due: self.replies_due, others: self.others.clone(), ..Self::at(&self.path) }
     }
 
     /// How long a call keeps trying while the daemon or the controller is away.
@@ -121,7 +125,7 @@ impl Client {
         loop {
             let exchange = async {
                 let kept = self.stream.take().filter(|_| !self.replies_due);
-                let mut stream = local::for_runtime(kept.map_or_else(|| local::connect(&self.path), Ok)?)?;
+                let mut stream = local::for_runtime(kept.map_or_else(|| self.connect(), Ok)?)?;
                 FrameWriter::new(&mut stream).send(&request).await?;
                 let mut replies = FrameReader::new(stream);
                 loop {
@@ -158,10 +162,14 @@ impl Client {
     fn send(&mut self, bytes: &[u8]) -> Result<(), ClientError> {
         let unreachable = |cause| ClientError::Unreachable { path: self.path.clone(), cause };
         let kept = self.stream.take().filter(|_| !self.replies_due);
-        let mut stream = kept.map_or_else(|| local::connect(&self.path), Ok).map_err(unreachable)?;
+        let mut stream = kept.map_or_else(|| self.connect(), Ok).map_err(unreachable)?;
         stream.write_all(bytes).map_err(unreachable)?;
         (self.stream, self.replies_due, self.unread) = (Some(stream), true, 0..0);
         Ok(())
+    }
+
+    fn connect(&self) -> io::Result<UnixStream> {
+        local::connect(&self.path).or_else(|error| self.others.iter().find_map(|other| local::connect(other).ok()).ok_or(error))
     }
 
     fn fill(&mut self) -> io::Result<()> {

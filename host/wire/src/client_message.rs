@@ -56,6 +56,10 @@ pub enum Request {
     Reconfigure,
     /// Gives `Diagnostics`.
     Diagnostics { reset: bool },
+    /// Gives `Status`.
+    Status,
+    /// Gives each `Piece` of a backup, and then `Done`.
+    Backup,
     /// Gives `Plugin`.
     Plugin(PluginRequest),
 }
@@ -115,6 +119,8 @@ pub enum Reply {
     Usage(Usage),
     Diagnostics(Diagnostics),
     Plugin(PluginReply),
+    Status(Status),
+    Piece(Bytes),
 }
 
 impl Reply {
@@ -122,7 +128,7 @@ impl Reply {
     pub fn has_more(&self) -> bool {
         matches!(
             self,
-            Self::Jobs(_) | Self::Brief(_) | Self::Granted(_) | Self::Waiting | Self::StepStarted(_)
+            Self::Jobs(_) | Self::Brief(_) | Self::Piece(_) | Self::Granted(_) | Self::Waiting | Self::StepStarted(_)
         )
     }
 }

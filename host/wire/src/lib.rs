@@ -1,6 +1,7 @@
 //! Messages, QUIC, certificates and the local socket.
 
 pub mod frame;
+pub mod leader;
 pub mod local;
 pub mod lock;
 pub mod quic;
@@ -11,6 +12,7 @@ mod client_message;
 mod credentials;
 mod error;
 mod node_message;
+mod pieces;
 mod plugin_message;
 
 pub use client::{Client, ClientError, SOCKET_VARIABLE};
@@ -20,6 +22,7 @@ pub use error::WireError;
 pub use frame::{FrameReader, FrameWriter, Framing};
 pub use local::SOCKET;
 pub use node_message::*;
+pub use pieces::Pieces;
 pub use plugin_message::*;
 
 /// Rises when a change is more than a new field with a default. Every frame carries it.

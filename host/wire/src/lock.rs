@@ -43,6 +43,11 @@ impl Lock {
         }
     }
 
+    /// For a process that is about to start afresh, and take the lock again, with no moment at which it is free.
+    pub fn keep_through_exec(&self) -> io::Result<()> {
+        Ok(fcntl(&self.file, FcntlArg::F_SETFD(nix::fcntl::FdFlag::empty())).map(drop)?)
+    }
+
     /// False once the folder has been removed, or another is mounted in its place.
     pub fn is_in_place(&self) -> bool {
         let identity = |file: fs::Metadata| (file.dev(), file.ino());

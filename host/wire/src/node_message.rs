@@ -21,12 +21,18 @@ pub enum Opening {
     Forward { caller: User, request: Request },
     /// Answered with the component, as `Option<Bytes>`.
     FetchPlugin(Digest),
+    /// Answered with the controller's term, as `u64`, once it leads.
+    AwaitLeadership,
+    /// From one controller to another.
+    Replication,
     /// To any daemon. Answered with `Done`, and then bytes pass both ways. See [`crate::relay`].
     Relay { place: u128, uid: u32 },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToNode {
+    /// The addresses of the controllers, if there are several.
+    Controllers(Vec<String>),
     /// Sent again whenever it changes. Later launches use it.
     Setup(Box<NodeSetup>),
     /// Runs that share a spec. One that the node already knows is ignored.

@@ -1,6 +1,6 @@
 //! QUIC between hosts, with a certificate on both sides.
 
-use crate::{Credentials, FrameReader, FrameWriter, PROTOCOL_VERSION, Peer, Scope, WireError};
+use crate::{Credentials, FrameReader, FrameWriter, Peer, Scope, WireError};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
     Connection, Endpoint, EndpointConfig, RecvStream, SendStream, TokioRuntime, TransportConfig, VarInt,
@@ -133,8 +133,9 @@ fn bind(address: SocketAddr) -> Result<UdpSocket, WireError> {
     UdpSocket::bind(address).map_err(|cause| WireError::Bind { address, cause })
 }
 
+/// With no version, since TLS could not say which two differ. Each frame has it.
 fn protocols() -> Vec<Vec<u8>> {
-    vec![format!("muster/{PROTOCOL_VERSION}").into_bytes()]
+    vec![b"muster".into()]
 }
 
 // rustls deprecates ring for its lack of post-quantum key exchange; ring builds far more simply.

@@ -48,7 +48,7 @@ impl Plugins {
             PluginChange::Load { offer, rollout } => {
                 let (_, mut candidate) = self.candidate(&offer, roster)?;
                 if let PluginSource::Component(bytes) = &offer.source {
-                    self.library.files.keep(bytes).map_err(refused)?;
+                    self.library.keep(bytes, &self.users.core)?;
                 }
                 let plugin = candidate.loaded.plugin.clone();
                 let deed = match rollout {

@@ -2,6 +2,7 @@
 
 mod change;
 mod faults;
+mod library;
 mod live;
 mod nodes;
 mod replay;
@@ -10,17 +11,19 @@ mod shadow;
 mod shelf;
 
 pub use faults::Faults;
+pub use library::Standby;
 pub use live::Users;
 pub use nodes::{NodePlugins, Nodes};
 pub use shadow::{AdmissionShadow, Sample, Turn};
 
 use crate::{ControllerError, now};
 use bytes::Bytes;
+use library::Library;
 use live::{Live, Mode};
 use muster_model::config::{Config, PluginConfig};
 use muster_model::*;
-use muster_runtime::{Compiled, Fault, Runtime};
-use muster_store::{PluginFiles, Store};
+use muster_runtime::{Fault, Runtime};
+use muster_store::Store;
 use muster_wire::{Changed, PluginReply, PluginRequest};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -35,21 +38,6 @@ const RETRY: Duration = Duration::from_secs(5);
 
 fn refused(error: impl ToString) -> Refusal {
     RefusalCode::Plugin.because(error.to_string())
-}
-
-/// Every component that the roster names.
-#[derive(Clone)]
-pub struct Library {
-    runtime: Runtime,
-    files: PluginFiles,
-}
-
-impl Library {
-    fn compiled(&self, plugin: &PluginVersion) -> Result<Compiled, Refusal> {
-        let from_file =
-            || self.runtime.compile(&self.files.read(plugin.digest).map_err(refused)?).map_err(refused);
-        self.runtime.find(plugin.digest).map_or_else(from_file, Ok)
-    }
 }
 
 /// As last committed, so that a question never waits for a swap.
@@ -84,7 +72,7 @@ impl Plugins {
         let runtime = Runtime::with_shelf(&config.cache_dir(), Some(Arc::new(shelf)))?;
         let built_in = runtime.built_in()?.into_iter().map(|compiled| compiled.plugin).collect();
         let library =
-            Library { runtime, files: PluginFiles::open(&config.controller_dir().join("plugins"))? };
+            Library { runtime, store: store.clone() };
         let live = Arc::new(Live::new(library.clone(), users.clone(), faults.clone()).into());
         let plugins = Self { library, store, users, faults, built_in, live, shown: Arc::default() };
         let mut roster = roster.unwrap_or_default();
@@ -157,9 +145,7 @@ impl Plugins {
 
     /// For a node that asks.
     pub fn component(&self, digest: Digest) -> Option<Bytes> {
-        Runtime::built_in_bytes(digest)
-            .map(Bytes::from_static)
-            .or_else(|| self.library.files.read(digest).ok().map(Bytes::from))
+        self.library.component(digest).ok()
     }
 
     fn roster(&self) -> Roster {
@@ -203,7 +189,7 @@ impl Plugins {
         let changed = live.switch(&roster, mode)?;
         let digests: Vec<_> = roster.versions().map(|loaded| loaded.plugin.digest).collect();
         *self.shown.lock() = Shown { roster, options: live.options(), findings: live.findings() };
-        if let Err(error) = self.library.files.keep_only(&digests) {
+        if let Err(error) = self.library.keep_only(&digests, &self.users.core) {
             tracing::warn!("cannot remove the plugins that are no longer needed: {error}");
         }
         Ok(changed)

@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 const MAX_NODES: usize = 200_000;
+const MAX_CONTROLLERS: usize = 7;
 const MAX_CPUS: u64 = 65_535;
 /// One pebibyte.
 const MAX_MEMORY_MIB: u64 = 1 << 30;
@@ -43,11 +44,7 @@ impl Config {
         let mut config: Self = toml::from_str(text)?;
         config.state_dir = folder.join(&config.state_dir);
         config.check()?;
-        let address = &config.controller.address;
-        let has_port = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
-        require(address.rsplit_once(':').is_some_and(has_port), "controller", || {
-            format!("address {address:?} is not HOST:PORT")
-        })?;
+        config.controller.check()?;
         Ok(config)
     }
 
@@ -149,6 +146,22 @@ impl Config {
                     }
                 }
             }
+        }
+        Ok(())
+    }
+}
+
+impl super::Controller {
+    fn check(&self) -> Result<(), ConfigError> {
+        require(self.address.is_empty() || self.members.is_empty(), "controller", || "it has both an address and members".into())?;
+        require(self.members.len() <= MAX_CONTROLLERS, "controller", || format!("it has more than {MAX_CONTROLLERS} members"))?;
+        let mut addresses = HashSet::new();
+        for (name, address) in self.all() {
+            check_name("controller", &name)?;
+            require(name.starts_with(Self::NAME), &name, || format!("a controller's name begins with {}", Self::NAME))?;
+            let has_port = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
+            require(address.rsplit_once(':').is_some_and(has_port), &name, || format!("address {address:?} is not HOST:PORT"))?;
+            require(addresses.insert(address.to_lowercase()), &name, || format!("another controller has the address {address}"))?;
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ use std::path::PathBuf;
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub cluster: String,
-    /// The controller keeps its state in `controller/` beneath it, and a node in `nodes/NAME/`.
+    /// A controller keeps its state in `NAME/` beneath it, and a node in `nodes/NAME/`.
     /// A relative path starts from the folder of this file.
     pub state_dir: PathBuf,
     pub controller: Controller,
@@ -41,9 +41,23 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub struct Controller {
     /// Where nodes reach it: `HOST:PORT`, or `[ADDRESS]:PORT` for IPv6.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub address: String,
-    /// What it binds, if that is not `address`.
+    /// What it binds, if that is not its address.
     pub listen: Option<SocketAddr>,
+    /// In place of `address`: the name and address of each of several controllers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<String, String>,
+}
+
+impl Controller {
+    /// Of the only one, and the beginning of every other's.
+    pub const NAME: &str = "controller";
+
+    /// Each one's address, by name.
+    pub fn all(&self) -> BTreeMap<String, String> {
+        if self.members.is_empty() { [(Self::NAME.into(), self.address.clone())].into() } else { self.members.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +79,10 @@ pub struct Settings {
     pub keep_finished_seconds: u32,
     /// How long accounting keeps a finished job. 0 is for ever.
     pub history_days: u32,
+    /// New work is refused while the controller's disk has less than this free.
+    pub min_free_mib: u64,
+    /// Between the controller's own backups. 0 is never.
+    pub snapshot_minutes: u32,
     /// The longest that `--switches` may delay a job.
     pub max_switch_wait_seconds: u32,
     pub default_memory_per_cpu_mib: Option<u64>,
@@ -84,6 +102,8 @@ impl Default for Settings {
             kill_wait_seconds: 30,
             keep_finished_seconds: 300,
             history_days: 400,
+            min_free_mib: 256,
+            snapshot_minutes: 360,
             max_switch_wait_seconds: 300,
             default_memory_per_cpu_mib: None,
             default_memory_per_node_mib: None,
@@ -142,8 +162,8 @@ pub struct Switch {
 }
 
 impl Config {
-    pub fn controller_dir(&self) -> PathBuf {
-        self.state_dir.join("controller")
+    pub fn controller_dir(&self, name: &str) -> PathBuf {
+        self.state_dir.join(name)
     }
 
     pub fn node_dir(&self, name: &str) -> PathBuf {

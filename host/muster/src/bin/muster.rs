@@ -22,6 +22,19 @@ enum Command {
     /// Write, test, try out and swap policies
     #[command(subcommand)]
     Plugin(muster::plugin::Command),
+    /// Show the controllers, and which of them leads
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Save the queue, accounting, accounts and plugins, as of one moment, while jobs run
+    Backup {
+        /// Or - for standard output
+        file: std::path::PathBuf,
+    },
+    /// Put a backup in the place of a stopped controller's store
+    Restore(muster::controllers::Restore),
     /// Run a whole cluster on this machine
     #[command(subcommand)]
     Dev(muster::dev::Command),
@@ -70,6 +83,9 @@ fn run() -> ExitCode {
     }
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Plugin(command) => command.run(),
+        Command::Status { json } => muster::controllers::status(json),
+        Command::Backup { file } => muster::controllers::backup(&file),
+        Command::Restore(_) => muster::hand_over(),
         Command::Dev(command) => command.run(),
         Command::Rsh { words } => return muster_slurm::rsh(words),
         Command::Adopt(command) => command.run(),

@@ -1,6 +1,11 @@
 //! The daemons.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use muster::controllers::Restore;
+use muster_controller::Ending;
+use std::os::unix::process::CommandExt;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 use clap::Parser;
 use muster::plugin::Authoring;
 use muster_wire::lock::{self, Lock};
@@ -26,7 +31,12 @@ enum Daemon {
         /// The cluster's muster.toml
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
+        /// Which of several controllers this is
+        #[arg(long, default_value = muster_model::config::Controller::NAME)]
+        name: String,
     },
+    #[command(hide = true)]
+    Restore(Restore),
     /// Run the controller's jobs on this host, and serve its users
     Node {
         /// The cluster's muster.toml
@@ -59,17 +69,25 @@ enum Daemon {
 
 fn main() -> ExitCode {
     let Arguments { log, daemon } = Arguments::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(log).with_target(false).init();
+    // Raft warns of each heartbeat that a stopped controller misses.
+    let quiet_raft = Targets::new().with_default(log).with_target("openraft", if log > Level::INFO { LevelFilter::INFO } else { LevelFilter::OFF });
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(log).with_target(false).finish().with(quiet_raft).init();
     // Users type `muster` for what it hands over.
-    muster::exit_code(if matches!(daemon, Daemon::Plugin(_)) { "muster" } else { "musterd" }, run(daemon))
+    muster::exit_code(if matches!(daemon, Daemon::Plugin(_) | Daemon::Restore(_)) { "muster" } else { "musterd" }, run(daemon))
 }
 
 fn run(daemon: Daemon) -> Result<()> {
     match daemon {
-        Daemon::Controller { config } => {
-            let _lock = Lock::take(&muster::read_config(&config)?.controller_dir().join(lock::DAEMON))?;
-            muster_controller::run(&config)?;
+        Daemon::Controller { config, name } => {
+            // Asked now, since after an upgrade the kernel would name a file that is gone.
+            let program = std::env::current_exe()?;
+            let lock = Lock::take(&muster::read_config(&config)?.controller_dir(&name).join(lock::DAEMON))?;
+            if muster_controller::run(&config, &name)? == Ending::StartAfresh {
+                lock.keep_through_exec()?;
+                return Err(std::process::Command::new(program).args(std::env::args_os().skip(1)).exec()).context("cannot start afresh");
+            }
         }
+        Daemon::Restore(command) => restore(command)?,
         Daemon::Node { config, name, advertise } => {
             muster_node::run(muster::read_config(&config)?, name, advertise)?
         }
@@ -93,4 +111,29 @@ fn author(command: Authoring) -> Result<()> {
         Authoring::Test { dir, component } => muster_author::test(&dir, component, out),
         Authoring::Inspect { file, json } => muster_author::inspect(&file, json, out),
     }?)
+}
+
+fn restore(Restore { file, config, name }: Restore) -> Result<()> {
+    let folder = muster::read_config(&config)?.controller_dir(&name);
+    let _lock = Lock::take(&folder.join(lock::DAEMON)).with_context(|| format!("{name} has to be set up on this host, and stopped"))?;
+    let backup = std::fs::File::open(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    // As the controller's user, who has to be able to open what is made.
+    let owner = std::fs::metadata(&folder).map(|it| (std::os::unix::fs::MetadataExt::uid(&it), std::os::unix::fs::MetadataExt::gid(&it)))?;
+    let in_use = std::fs::read_to_string(&config)?;
+    if nix::unistd::geteuid().is_root() {
+        nix::unistd::setgid(owner.1.into()).and_then(|()| nix::unistd::setuid(owner.0.into()))?;
+    }
+    let store = folder.join(muster_controller::STORE);
+    let restored = muster_store::restore(std::io::BufReader::new(backup), &store, std::time::SystemTime::now().into())?;
+    println!("The store is restored, and the next job is {}.", restored.next_job);
+    if restored.held > 0 {
+        println!("{} unfinished jobs are held, since they may have run after the backup. `scontrol release` frees them.", restored.held);
+    }
+    restored.set_aside.iter().for_each(|old| println!("The store that was there is now {}.", old.display()));
+    if let Some(text) = restored.config.filter(|text| *text != in_use) {
+        let path = folder.join("muster.toml.from-backup");
+        std::fs::write(&path, text)?;
+        println!("The backup was made under another configuration, which is in {}.", path.display());
+    }
+    Ok(())
 }

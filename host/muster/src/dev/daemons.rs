@@ -2,8 +2,8 @@
 
 use super::folder::{self, Folder};
 use anyhow::{Context, Result, bail, ensure};
-use muster_model::config::Config;
-use muster_model::{ClusterView, Timestamp};
+use muster_model::config::{Config, Controller};
+use muster_model::{ClusterView, ControllerRole, Timestamp};
 use muster_wire::{Client, Reply, Request, SOCKET, lock};
 use nix::sys::signal::{Signal, kill};
 use std::fs::{self, File};
@@ -20,7 +20,7 @@ const TERM_PATIENCE: Duration = Duration::from_secs(5);
 const MOST_STARTS: u32 = 3;
 
 struct Daemon {
-    /// None for the controller.
+    /// None for a controller, whose name is that of its folder.
     node: Option<String>,
     state: PathBuf,
     child: Option<Child>,
@@ -30,10 +30,10 @@ struct Daemon {
 
 /// Starts the daemons that are not running, and waits for every node to register. Says how many it started.
 pub fn start(folder: &Folder, config: &Config, nodes: &[String]) -> Result<usize> {
-    let mut controller = Daemon::new(None, config.controller_dir());
+    let mut controllers: Vec<_> = config.controller.all().keys().map(|name| Daemon::new(None, config.controller_dir(name))).collect();
     let mut nodes: Vec<_> = nodes.iter().map(|name| Daemon::new(Some(name), config.node_dir(name))).collect();
-    let outcome = supervise(folder, &mut controller, &mut nodes);
-    let daemons = || [&controller].into_iter().chain(&nodes);
+    let outcome = supervise(folder, &mut controllers, &mut nodes);
+    let daemons = || controllers.iter().chain(&nodes);
     let mut pids = String::new();
     for daemon in daemons() {
         if let Some(pid) = lock::holder(&daemon.state.join(lock::DAEMON))? {
@@ -50,28 +50,32 @@ pub fn start(folder: &Folder, config: &Config, nodes: &[String]) -> Result<usize
     outcome.map(|()| daemons().filter(|daemon| daemon.starts > 0).count())
 }
 
-fn supervise(folder: &Folder, controller: &mut Daemon, nodes: &mut [Daemon]) -> Result<()> {
+fn supervise(folder: &Folder, controllers: &mut [Daemon], nodes: &mut [Daemon]) -> Result<()> {
     let (began, mut reconfigured) = (Instant::now(), false);
     loop {
-        controller.keep_running(folder)?;
+        controllers.iter_mut().try_for_each(|controller| controller.keep_running(folder))?;
+        let ask = |request| controllers.iter().filter_map(|controller| controller.ask(&request)).next();
         // The nodes come second, to find the plugins compiled and the port open.
-        let late = match controller.ask(&Request::Cluster { nodes: true }) {
-            Some(Reply::Cluster(view)) => {
+        let late = match ask(Request::Cluster { nodes: true }).zip(ask(Request::Status)) {
+            Some((Reply::Cluster(view), Reply::Status(status))) => {
                 let is_unknown =
                     |node: &Daemon| !view.nodes.iter().any(|known| Some(&known.name) == node.node.as_ref());
-                if !reconfigured && nodes.iter().any(is_unknown) {
-                    match controller.ask(&Request::Reconfigure) {
+                let role = |daemon: &Daemon| status.controllers.iter().find(|known| known.name == daemon.label()).map(|known| known.role);
+                if !reconfigured && (nodes.iter().any(is_unknown) || controllers.iter().any(|daemon| role(daemon).is_none())) {
+                    match ask(Request::Reconfigure) {
                         Some(Reply::Refused(refusal)) => {
-                            bail!("the controller refuses the added nodes: {refusal}")
+                            bail!("the controller refuses the added daemons: {refusal}")
                         }
                         reply => reconfigured = reply.is_some(),
                     }
                 }
                 nodes.iter_mut().try_for_each(|node| node.keep_running(folder))?;
-                let Some(late) = nodes.iter().find(|node| !node.is_registered(&view)) else { return Ok(()) };
+                let lacks_vote = |daemon: &&Daemon| !matches!(role(daemon), Some(ControllerRole::Leader | ControllerRole::Follower));
+                let late = controllers.iter().find(lacks_vote).or_else(|| nodes.iter().find(|node| !node.is_registered(&view)));
+                let Some(late) = late else { return Ok(()) };
                 late.label()
             }
-            _ => controller.label(),
+            _ => controllers[0].label(),
         };
         ensure!(
             began.elapsed() < START_PATIENCE,
@@ -90,7 +94,9 @@ pub fn stop(folder: &Folder) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         entries => entries?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?,
     };
-    end(&[layout.controller_dir()])?;
+    let states = layout.state_dir.read_dir().into_iter().flatten().flatten();
+    let controllers = states.filter(|entry| entry.file_name().to_string_lossy().starts_with(Controller::NAME));
+    end(&controllers.map(|entry| entry.path()).collect::<Vec<_>>())?;
     end(&nodes)?;
     let stop_keeper =
         |state| Command::new(&folder.musterd).args(["keeper", "--stop", "--dir"]).arg(state).spawn();
@@ -126,7 +132,8 @@ impl Daemon {
     }
 
     fn label(&self) -> String {
-        self.node.as_ref().map_or("controller".into(), |name| format!("node-{name}"))
+        let own = || self.state.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        self.node.as_ref().map_or_else(own, |name| format!("node-{name}"))
     }
 
     fn keep_running(&mut self, folder: &Folder) -> Result<()> {
@@ -146,7 +153,7 @@ impl Daemon {
         let mut command = Command::new(&folder.musterd);
         match &self.node {
             Some(name) => command.args(["node", "--name", name]),
-            None => command.arg("controller"),
+            None => command.args(["controller", "--name", &self.label()]),
         };
         command.arg("--config").arg(folder.config_path()).current_dir("/").process_group(0);
         let log = File::options().append(true).create(true).open(&log_path)?;

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 /// The `state_dir`.
 pub const STATE: &str = "state";
 const CONFIG: &str = "muster.toml";
-const CONFIG_HEADING: &str = "# After an edit, run `scontrol reconfigure`. Run `muster dev up` again to start nodes that were added.\n\n";
+const CONFIG_HEADING: &str = "# After an edit, run `scontrol reconfigure`. Run `muster dev up` again to start daemons that were added.\n\n";
 
 /// Only one command works on a folder at a time.
 pub struct Folder {
@@ -95,7 +95,8 @@ impl Folder {
         self.certify(&config, &nodes)?;
         self.link_commands()?;
         fs::create_dir_all(self.path.join("logs"))?;
-        let (socket, bin) = (quoted(&config.controller_dir().join(SOCKET))?, quoted(&self.path.join("bin"))?);
+        let sockets = std::env::join_paths(config.controller.all().keys().map(|name| config.controller_dir(name).join(SOCKET)))?;
+        let (socket, bin) = (quoted(Path::new(&sockets))?, quoted(&self.path.join("bin"))?);
         write(
             &self.env_path(),
             &format!("export {SOCKET_VARIABLE}={socket}\nexport PATH={bin}:\"$PATH\"\n"),
@@ -111,9 +112,9 @@ impl Folder {
         let authority =
             if is_new { Authority::create(&home, &config.cluster) } else { Authority::load(&home) }?;
         let nodes = nodes.iter().map(|name| (config.node_dir(name), name.as_str(), Scope::Admin));
-        for (folder, name, scope) in
-            [(config.controller_dir(), "controller", Scope::Controller)].into_iter().chain(nodes)
-        {
+        let controllers = config.controller.all();
+        let controllers = controllers.keys().map(|name| (config.controller_dir(name), name.as_str(), Scope::Controller));
+        for (folder, name, scope) in controllers.chain(nodes) {
             if is_new || !folder.join("cert.pem").exists() {
                 authority.issue(&folder, name, scope)?;
                 for parent in folder.ancestors().skip(1).take_while(|parent| parent.starts_with(&self.path)) {

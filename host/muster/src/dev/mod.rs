@@ -23,6 +23,9 @@ pub enum Command {
         /// Use ::1 in place of 127.0.0.1
         #[arg(long)]
         ipv6: bool,
+        /// How many controllers a new cluster has [default: 1]
+        #[arg(long, value_parser = clap::value_parser!(u8).range(1..=7))]
+        controllers: Option<u8>,
     },
     /// Stop a cluster's daemons and jobs, and keep its state
     Down {
@@ -41,7 +44,7 @@ pub struct Place {
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Up { place, from_slurm, ipv6 } => up(&place.path()?, from_slurm.as_deref(), ipv6),
+            Self::Up { place, from_slurm, ipv6, controllers } => up(&place.path()?, from_slurm.as_deref(), ipv6, controllers),
             Self::Down { place } => down(&place.path()?),
         }
     }
@@ -60,15 +63,15 @@ impl Place {
     }
 }
 
-fn up(path: &Path, site: Option<&Path>, ipv6: bool) -> Result<()> {
+fn up(path: &Path, site: Option<&Path>, ipv6: bool, controllers: Option<u8>) -> Result<()> {
     // What must be private is made so by name, and users have to reach the rest.
     umask(Mode::from_bits_truncate(0o022));
     // Read first, so that a mistyped site leaves no folder behind.
-    let fresh = (!Folder::holds_cluster(path)).then(|| new_config::make(site, ipv6)).transpose()?;
+    let fresh = (!Folder::holds_cluster(path)).then(|| new_config::make(site, ipv6, controllers.unwrap_or(1))).transpose()?;
     let folder = Folder::open(path)?;
     match fresh {
         Some((config, notes)) => folder.create(&config, &notes)?,
-        None if site.is_some() || ipv6 => {
+        None if site.is_some() || ipv6 || controllers.is_some() => {
             eprintln!("muster: the cluster exists, so it keeps its {}", folder.config_path().display());
         }
         None => {}

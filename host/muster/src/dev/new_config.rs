@@ -3,7 +3,7 @@
 use super::folder::STATE;
 use anyhow::{Context, Result};
 use muster_model::config::{Config, Controller, NodeGroup, Partition};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::ops::Range;
 use std::path::Path;
 
@@ -11,14 +11,23 @@ use std::path::Path;
 const PORTS: Range<u16> = 10_000..32_000;
 
 /// Gives the configuration, and notes on what of the site it leaves out.
-pub fn make(site: Option<&Path>, ipv6: bool) -> Result<(Config, Vec<String>)> {
+pub fn make(site: Option<&Path>, ipv6: bool, controllers: u8) -> Result<(Config, Vec<String>)> {
     let (mut config, notes) = match site {
         Some(site) => emulation_of(site)?,
         None => (this_machine()?, Vec::new()),
     };
     let loopback = if ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
     config.state_dir = STATE.into();
-    config.controller = Controller { address: free_address(loopback)?.to_string(), listen: None };
+    let mut ports = Vec::new();
+    for number in 1..=controllers {
+        let name = if number == 1 { Controller::NAME.into() } else { format!("{}-{number}", Controller::NAME) };
+        // Held, so that no two get the same.
+        let port = ports.push_mut(free_port(loopback)?);
+        config.controller.members.insert(name, port.local_addr()?.to_string());
+    }
+    if controllers == 1 {
+        config.controller.address = config.controller.members.pop_first().unwrap_or_default().1;
+    }
     Ok((config, notes))
 }
 
@@ -50,8 +59,8 @@ fn this_machine() -> Result<Config> {
     })
 }
 
-fn free_address(ip: IpAddr) -> Result<SocketAddr> {
+fn free_port(ip: IpAddr) -> Result<UdpSocket> {
     let bind = || UdpSocket::bind((ip, fastrand::u16(PORTS)));
     let socket = (0..100).fold(bind(), |bound, _| bound.or_else(|_| bind()));
-    Ok(socket.with_context(|| format!("cannot bind a port on {ip}"))?.local_addr()?)
+    socket.with_context(|| format!("cannot bind a port on {ip}"))
 }

@@ -1,14 +1,13 @@
 //! The node's own socket: requests go on to the controller, with the caller that the kernel names.
 
-use muster_model::{RefusalCode, User};
+use muster_model::RefusalCode;
 use muster_wire::local::Callers;
-use muster_wire::quic::open;
+use muster_wire::leader::pass_on;
 use muster_wire::relay::Relay;
-use muster_wire::{FrameReader, FrameWriter, Opening, Reply, Request, WireError};
+use muster_wire::{FrameReader, FrameWriter, Reply, Request, WireError};
 use quinn::Connection;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::net::unix::WriteHalf;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
 
@@ -63,27 +62,3 @@ async fn serve_client(
     }
 }
 
-/// An error hangs up on the client, which then knows that the request may have taken effect.
-async fn pass_on(
-    connection: Option<Connection>,
-    caller: User,
-    request: Request,
-    client: &mut FrameWriter<WriteHalf<'_>>,
-) -> Result<(), WireError> {
-    let away = || Reply::Refused(RefusalCode::Unavailable.because("this node cannot reach the controller"));
-    let safe_to_repeat = request.is_safe_to_repeat();
-    let Some(connection) = connection else { return client.send(&away()).await };
-    let Ok((_sending, mut replies)) = open(&connection, &Opening::Forward { caller, request }).await else {
-        return client.send(&away()).await;
-    };
-    let mut reply = match replies.read::<Reply>().await {
-        Ok(Some(reply)) => reply,
-        Ok(None) | Err(WireError::Io(_) | WireError::Truncated) if safe_to_repeat => away(),
-        other => other?.ok_or(WireError::Truncated)?,
-    };
-    while reply.has_more() {
-        client.send(&reply).await?;
-        reply = replies.read().await?.ok_or(WireError::Truncated)?;
-    }
-    client.send(&reply).await
-}

@@ -49,15 +49,15 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
     let _lock = Lock::take(&folder.join(lock::DAEMON))?;
     let plugins = PluginHost::open(&folder, &config.cache_dir()).doing("start the plugin runtime")?;
     let relay = muster_wire::relay::Relay::new(credentials.clone());
-    let (address, port_file) = (config.controller.address, folder.join("relay.port"));
+    let (addresses, port_file) = (Vec::from_iter(config.controller.all().into_values()), folder.join("relay.port"));
     let listener = relay::Listener {
         relay: relay.clone(),
         credentials: credentials.clone(),
-        controller: address.clone(),
+        controller: addresses.first().cloned().unwrap_or_default(),
         advertise,
         port_file,
     };
-    let dialer = Dialer { address, credentials, plugins, online: watch::Sender::new(None) };
+    let dialer = Dialer { addresses, learned: folder.join("controllers"), credentials, plugins, online: watch::Sender::new(None) };
     // Asked now, since after an upgrade the kernel would name a file that is gone.
     let program = std::env::current_exe().doing("find this program")?;
     let helper = program.with_file_name("muster");
@@ -223,8 +223,8 @@ impl Node {
             Event::Message(ToNode::Sample { token, run, step }) => {
                 self.runs.on_sample(token, Key { run, step })
             }
-            // The session turns these into `Prepared`.
-            Event::Message(ToNode::Setup(_)) => {}
+            // The session sees to these.
+            Event::Message(ToNode::Setup(_) | ToNode::Controllers(_)) => {}
             Event::Tell(message) => self.tell(&message),
             Event::Closed => self.controller = None,
         }

@@ -2,7 +2,8 @@
 
 use super::plugin_host::PluginHost;
 use super::plugins::Plugins;
-use muster_wire::{Credentials, FrameWriter, FromNode, NodeSetup, Opening, Scope, ToNode, WireError, quic};
+use muster_wire::leader::Controllers;
+use muster_wire::{Credentials, FrameWriter, FromNode, NodeSetup, Opening, ToNode, WireError, quic};
 use quinn::{Connection, SendStream};
 use std::convert::Infallible;
 use std::io;
@@ -28,7 +29,10 @@ pub enum Event {
 }
 
 pub struct Dialer {
-    pub address: String,
+    /// As the node's own configuration has them.
+    pub addresses: Vec<String>,
+    /// Holds those that the controller last named.
+    pub learned: std::path::PathBuf,
     pub credentials: Arc<Credentials>,
     pub plugins: PluginHost,
     /// The connection, while there is one.
@@ -38,16 +42,20 @@ pub struct Dialer {
 impl Dialer {
     pub async fn stay_connected(&self, events: mpsc::Sender<Event>) -> Infallible {
         let (mut plugins, mut pause, mut last_cause) = (Arc::default(), FIRST_PAUSE, String::new());
+        let mut controllers = self.controllers();
         loop {
+            if controllers.addresses != self.known_addresses() {
+                controllers = self.controllers();
+            }
             let began = Instant::now();
-            let Err(error) = self.session(&events, &mut plugins).await;
+            let Err(error) = self.session(&controllers, &events, &mut plugins).await;
             // A stream's own error says only that the connection was lost.
             let closed = self.online.borrow().as_ref().and_then(Connection::close_reason);
             let cause = closed.map_or_else(|| error.to_string(), |reason| reason.to_string());
             self.hang_up();
             let _ = events.send(Event::Closed).await;
             if cause != last_cause {
-                tracing::warn!("no session with the controller at {}: {cause}", self.address);
+                tracing::warn!("no session with the controller at {}: {cause}", self.addresses.join(", "));
                 last_cause = cause;
             }
             // Only a controller that turns the node away at once is given a rest.
@@ -62,12 +70,36 @@ impl Dialer {
         }
     }
 
+    fn known_addresses(&self) -> std::collections::BTreeSet<String> {
+        let learned = std::fs::read_to_string(&self.learned).unwrap_or_default();
+        learned.lines().map(String::from).chain(self.addresses.clone()).collect()
+    }
+
+    fn controllers(&self) -> Controllers {
+        let addresses = self.known_addresses();
+        Controllers::new(addresses.clone(), addresses.len() > 1, self.credentials.clone())
+    }
+
+    /// An error ends the session, so that the next begins with all of them.
+    fn learn(&self, addresses: &[String]) -> io::Result<()> {
+        let known = self.known_addresses();
+        if addresses.iter().all(|address| known.contains(address)) {
+            return Ok(());
+        }
+        match std::fs::write(&self.learned, addresses.join("\n")) {
+            Ok(()) => return Err(io::Error::other("there are more controllers now")),
+            Err(error) => tracing::error!("cannot keep the controllers' addresses in {}: {error}", self.learned.display()),
+        }
+        Ok(())
+    }
+
     async fn session(
         &self,
+        controllers: &Controllers,
         events: &mpsc::Sender<Event>,
         plugins: &mut Arc<Plugins>,
     ) -> Result<Infallible, WireError> {
-        let connection = quic::dial(&self.address, Scope::Controller, &self.credentials).await?;
+        let connection = controllers.leader().await?;
         tokio::select! {
             ended = self.listen(&connection, events, plugins) => ended,
             ended = self.plugins.answer_questions(&connection) => ended,
@@ -90,6 +122,10 @@ impl Dialer {
                     *plugins = Arc::new(plugins.follow(&setup, &self.plugins, connection).await?);
                     tracing::info!("set up by the controller at {}", connection.remote_address());
                     Event::Prepared { setup, plugins: plugins.clone(), opened: unregistered.take() }
+                }
+                ToNode::Controllers(addresses) => {
+                    self.learn(&addresses)?;
+                    continue;
                 }
                 message => Event::Message(message),
             };
