@@ -8,6 +8,7 @@ mod crowd;
 mod driver;
 mod events;
 mod hosts;
+mod insight;
 mod listing;
 mod planning;
 mod plugins;
@@ -78,7 +79,11 @@ pub fn run(config_path: &Path) -> Result<(), ControllerError> {
     let store = Store::open(&folder.join("store"))?;
     let mut stored = store.load(now().minus_seconds(config.settings.keep_finished_seconds.max(60).into()))?;
     let roster = stored.roster.take();
-    let core = Core::load(config.clone(), stored, nix::unistd::geteuid().as_raw(), now())?;
+    let own_uid = nix::unistd::geteuid();
+    if let Some(own) = nix::unistd::User::from_uid(own_uid).ok().flatten().filter(|_| stored.accounts.version == 0) {
+        stored.accounts.enrol(&own.name);
+    }
+    let core = Core::load(config.clone(), stored, own_uid.as_raw(), now())?;
 
     let (faults, threads) = (Faults::default(), failed("cannot start a thread"));
     let start_threads = || {
@@ -94,7 +99,7 @@ pub fn run(config_path: &Path) -> Result<(), ControllerError> {
     let runtime = Runtime::new(&config.cache_dir())?;
     let plugins = Plugins::start(runtime, files, roster, config.plugins.clone(), users.clone(), faults)?;
     plugins.replace_those_that_give_way(gave_way).map_err(failed("cannot start a thread"))?;
-    let service = Arc::new(Service { config_path, store, plugins, users, relay });
+    let service = Arc::new(Service { config_path, store, plugins, users, relay, estimates: Default::default() });
 
     let io = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -4,7 +4,7 @@ use crate::driver::Driver;
 use crate::plugins::{Plugins, Users};
 use crate::worker::stopping;
 use crate::{listing, read_config};
-use muster_core::{Answer, Trial, Waited};
+use muster_core::{Answer, Waited};
 use muster_model::*;
 use muster_store::Store;
 use muster_wire::{FrameWriter, PluginRequest, Reply, Request, SubmitRequest, WireError};
@@ -19,6 +19,7 @@ pub struct Service {
     pub plugins: Plugins,
     pub users: Users,
     pub relay: Arc<muster_wire::relay::Relay>,
+    pub estimates: crate::insight::Estimates,
 }
 
 pub fn internal(error: impl std::fmt::Display) -> Refusal {
@@ -83,6 +84,18 @@ impl Service {
             Request::UpdatePartition(update) => {
                 done(core.ask(move |driver| driver.core.update_partition(&caller, update)).await)
             }
+            Request::Accounts => core.ask(|driver| Reply::Accounts(driver.core.accounts())).await,
+            Request::UpdateAccounts(update) => {
+                done(core.ask(move |driver| driver.core.update_accounts(&caller, *update)).await)
+            }
+            Request::Reserve(change) => {
+                let name = core.ask(move |driver| driver.core.change_reservation(&caller, *change)).await;
+                name.flatten().map(Reply::Reserved)
+            }
+            Request::Shares => self.shares().await.map(Reply::Shares),
+            Request::Factors(filter) => self.factors(filter).await.map(Reply::Factors),
+            Request::Estimate => self.estimate().await.map(|()| Reply::Done),
+            Request::Why(job) => self.why(job).await.map(|why| Reply::Why(Box::new(why))),
             Request::Reconfigure => self.as_admin(caller, Self::reconfigure).await,
             Request::Diagnostics { reset } => {
                 let read = move |Driver { core, .. }: &mut Driver| {
@@ -117,22 +130,6 @@ impl Service {
             });
         }
         Ok(submitted)
-    }
-
-    async fn forecast(&self, Trial { class, not_before, .. }: Trial) -> Result<Forecast, Refusal> {
-        let core = &self.users.core;
-        core.ask(|driver| driver.core.replan()).await?;
-        let forecaster =
-            self.users.planner.ask(|planning| planning.planner.forecaster()).await.map_err(stopping)?;
-        let found = tokio::task::spawn_blocking(move || forecaster?.forecast(class, not_before))
-            .await
-            .map_err(internal)?;
-        let forecast =
-            core.ask(|driver| found.and_then(|(at, start)| driver.core.forecast(at, &start))).await?;
-        forecast.ok_or_else(|| {
-            RefusalCode::ConfigurationUnavailable
-                .because("the job would be queued, but its partition or its nodes are down")
-        })
     }
 
     async fn update(&self, caller: User, jobs: JobFilter, update: JobUpdate) -> Result<Acted, Refusal> {

@@ -98,17 +98,11 @@ impl Core {
             JobAction::Requeue { hold } => self.requeue_on_request(id, hold)?,
             JobAction::Suspend => {
                 self.require_admin(caller)?;
-                self.table.edit(id).suspended_at = Some(self.now);
-                self.table.set_state(id, JobState::Suspended, self.now, &mut self.writes);
-                self.order(id, RunOrder::Suspend);
+                self.suspend(id, Suspension::UntilResumed);
             }
             JobAction::Resume => {
                 self.require_admin(caller)?;
-                let job = self.table.edit(id);
-                job.suspended_ms +=
-                    job.suspended_at.take().map_or(0, |since| self.now.0.saturating_sub(since.0)).max(1);
-                self.table.set_state(id, JobState::Running, self.now, &mut self.writes);
-                self.order(id, RunOrder::Resume);
+                self.resume_when_free(id);
             }
             JobAction::Update(_) => return Err(RefusalCode::Invalid.because("an update must pass admission")),
         }

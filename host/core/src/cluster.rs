@@ -1,8 +1,10 @@
 //! Nodes, partitions and licences, and the small integers by which plugins know them.
 
+use crate::reservations::Booked;
 use muster_fit::{Amount, Ledger, NodeSet};
+use muster_model::accounts::Accounts;
 use muster_model::config::{Config, NodeGroup, Partition};
-use muster_model::plan::{Change, FIRST_GRES, GresPool, ResourceName, Site, SwitchLinks};
+use muster_model::plan::{Change, FIRST_GRES, GresPool, ResourceName, Site, SwitchLinks, Yardsticks};
 use muster_model::record::NodeRecord;
 use muster_model::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -47,11 +49,15 @@ pub struct Cluster {
     pub partition_updates: Vec<PartitionUpdate>,
     pub ledger: Ledger,
     pub resources: Vec<ResourceName>,
-    pub licenses: Vec<String>,
+    /// None for the counter of a limit.
+    pub licenses: Vec<Option<String>>,
+    pub accounts: Arc<Accounts>,
+    pub reservations: Vec<Booked>,
     /// Whether what nodes and partitions can hold has changed since the classes were worked out.
     pub reshaped: bool,
     by_name: FxHashMap<String, u32>,
     site: Option<Arc<Site>>,
+    yardsticks: Yardsticks,
 }
 
 /// For the lists of a configuration, which has been checked.
@@ -86,15 +92,40 @@ impl Cluster {
         };
         changes.push(Change::Switches(switches.iter().map(links).collect()));
 
-        let new: Vec<_> =
-            self.config.licenses.keys().filter(|name| !self.licenses.contains(name)).cloned().collect();
+        let names = self.config.licenses.keys().cloned().map(Some);
+        let new: Vec<_> = names.filter(|name| !self.licenses.contains(name)).collect();
         self.licenses.extend(new);
         for (resource, name) in (0..).zip(&self.licenses) {
+            let Some(name) = name else { continue };
             let total = Amount { resource, count: self.config.licenses.get(name).copied().unwrap_or(0) };
             self.ledger.set_license(total);
             changes.push(Change::License(total));
         }
         self.build_partitions();
+        self.build_calendar(changes);
+    }
+
+    pub fn set_accounts(&mut self, accounts: Arc<Accounts>, changes: &mut Vec<Change>) {
+        (self.accounts, self.site) = (accounts, None);
+        self.measure(changes);
+    }
+
+    /// Tells the planner what priorities are measured against, if that has changed.
+    pub fn measure(&mut self, changes: &mut Vec<Change>) {
+        let yardsticks = Yardsticks {
+            cpus: self.order.iter().map(|&node| u64::from(self.nodes[node as usize].hardware.cpus)).sum(),
+            half_life: self.half_life(),
+            top_qos_priority: self.accounts.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
+            top_partition_priority: self.partitions.iter().map(|(partition, _)| partition.factor()).max().unwrap_or(0).into(),
+        };
+        if std::mem::replace(&mut self.yardsticks, yardsticks) != yardsticks {
+            changes.push(Change::Yardsticks(yardsticks));
+        }
+    }
+
+    /// Of usage, in seconds.
+    pub fn half_life(&self) -> u64 {
+        u64::from(self.config.settings.usage_half_life_hours) * 3600
     }
 
     pub fn intern_node(&mut self, name: &str) -> u32 {
@@ -113,13 +144,7 @@ impl Cluster {
                     partition.default &= update.default != Some(true);
                     continue;
                 }
-                partition.state = update.state.unwrap_or(partition.state);
-                partition.default = update.default.unwrap_or(partition.default);
-                partition.nodes = update.nodes.clone().unwrap_or(std::mem::take(&mut partition.nodes));
-                partition.default_time = update.default_time.or(partition.default_time);
-                partition.max_time = update.max_time.or(partition.max_time);
-                partition.max_nodes =
-                    update.max_nodes.map_or(partition.max_nodes, |most| (most != u32::MAX).then_some(most));
+                update.apply(partition);
             }
         }
         let resolve = |partition: Partition| {
@@ -198,7 +223,7 @@ impl Cluster {
     pub fn license(&self, request: &LicenseRequest) -> Option<Amount> {
         self.licenses
             .iter()
-            .position(|name| *name == request.name)
+            .position(|name| name.as_ref() == Some(&request.name))
             .map(|at| Amount { resource: at as u32, count: request.count })
     }
 
@@ -253,6 +278,7 @@ impl Cluster {
                 .iter()
                 .map(|(partition, nodes)| (partition.clone(), least_memory(nodes)))
                 .collect(),
+            accounts: self.accounts.clone(),
         };
         self.site.get_or_insert_with(|| Arc::new(build())).clone()
     }

@@ -75,6 +75,7 @@ impl Core {
             self.table.set_spec(id, spec, self.now, &mut self.writes);
         }
         let by_failure = matches!(old.reason, Reason::LaunchFailedHeld | Reason::PluginFailed);
+        let was_ousted = matches!(old.reason, Reason::NodeDown | Reason::Preempted);
         let reason = match old.hold {
             Some(_) if by_failure => old.reason,
             Some(Hold::User) => Reason::HeldByUser,
@@ -90,11 +91,11 @@ impl Core {
             attempt: old.attempt + 1,
             hold: old.hold,
             reason,
-            note: old.note.clone().filter(|_| by_failure || old.reason == Reason::NodeDown),
+            note: old.note.clone().filter(|_| by_failure || was_ousted),
             admin_comment: old.admin_comment.clone(),
             submit: old.submit,
-            // A job that lost its node keeps its place in the queue.
-            eligible: old.eligible.filter(|_| old.reason == Reason::NodeDown),
+            // A job that lost its node, or was preempted, keeps its place in the queue.
+            eligible: old.eligible.filter(|_| was_ousted),
             size: old.size,
             ..Job::default()
         };

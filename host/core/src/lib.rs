@@ -3,16 +3,21 @@
 //! Each method is an input. What it changes comes out as writes and effects, and neither an effect
 //! nor a method's answer may leave the process before the writes up to it are durable.
 
+mod accounts;
 mod act;
 mod classes;
 mod cluster;
 mod dependency;
 mod finish;
+mod holding;
 mod interactive;
 mod load;
 mod nodes;
+mod outlook;
+mod preempt;
 mod query;
 mod queue;
+mod reservations;
 mod runs;
 mod settle;
 mod start;
@@ -21,6 +26,7 @@ mod steps;
 mod submit;
 mod table;
 mod update;
+mod why;
 
 pub use interactive::Attendance;
 pub use load::MissingSpec;
@@ -96,6 +102,13 @@ pub struct Core {
     classes: Classes,
     table: Table,
     queue: queue::Queue,
+    book: accounts::Book,
+    members: accounts::Members,
+    /// The suspended jobs, and whether any may be able to have CPUs back.
+    sleepers: BTreeSet<JobId>,
+    sleepers_stirred: bool,
+    /// When a reservation next opens or closes.
+    calendar_turns: Option<Timestamp>,
     counters: Counters,
     saved_counters: Counters,
     /// At most one for each job.
@@ -124,13 +137,14 @@ impl Core {
         self.now = now;
         let due = self.timers.iter().take_while(|(at, _)| *at <= now);
         self.table.unsettled.extend(due.map(|&(_, job)| job));
+        self.turn_calendar();
         self.settle();
         self.purge();
     }
 
     /// When [`Self::advance`] next has something to do.
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.timers.first().map(|&(at, _)| at).into_iter().chain(self.next_purge()).min()
+        self.timers.first().map(|&(at, _)| at).into_iter().chain(self.next_purge()).chain(self.calendar_turns).min()
     }
 
     pub fn take_writes(&mut self) -> Vec<Write> {
@@ -139,6 +153,7 @@ impl Core {
             self.writes.push(Write::Counters(self.counters));
         }
         self.table.save(&mut self.writes);
+        self.members.save(&mut self.writes);
         std::mem::take(&mut self.writes)
     }
 

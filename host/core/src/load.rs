@@ -1,6 +1,7 @@
 //! Rebuilds the core from what was stored.
 
 use crate::Core;
+use crate::accounts::{Book, Members};
 use crate::cluster::Cluster;
 use muster_model::config::Config;
 use muster_model::record::{Stored, Write};
@@ -32,7 +33,13 @@ impl Core {
             let node = &mut cluster.nodes[index as usize];
             node.record = records.remove(&node.name).unwrap_or(std::mem::take(&mut node.record));
         }
+        cluster.accounts = Arc::new(stored.accounts);
+        stored.reservations.into_iter().for_each(|reservation| cluster.add_reservation(reservation));
         cluster.configure(config, &mut changes);
+        let (mut members, mut book, mut writes) = (Members::default(), Book::default(), Vec::new());
+        (members.half_life, book.spent) = (cluster.half_life(), stored.spent.into_iter().collect());
+        stored.tallies.into_iter().for_each(|(names, tally)| members.restore(names, tally, now));
+        members.follow(&cluster.accounts, &mut changes, &mut writes);
         let mut core = Self {
             now,
             own_uid,
@@ -40,6 +47,11 @@ impl Core {
             classes: Default::default(),
             table: Default::default(),
             queue: Default::default(),
+            book,
+            members,
+            sleepers: Default::default(),
+            sleepers_stirred: false,
+            calendar_turns: Some(now),
             counters: stored.counters,
             saved_counters: stored.counters,
             timers: Default::default(),
@@ -52,7 +64,7 @@ impl Core {
             listeners: Default::default(),
             started: now,
             counts: Diagnostics { since: now, ..Diagnostics::default() },
-            writes: Vec::new(),
+            writes,
             effects: Vec::new(),
             changes,
         };

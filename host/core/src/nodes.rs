@@ -180,6 +180,10 @@ impl Core {
         self.require_admin(caller)?;
         self.cluster.partition(&update.name)?;
         update.nodes.as_deref().map(|list| self.cluster.partition_nodes(list)).transpose()?;
+        let is_unknown = |name: &&String| !name.is_empty() && !self.cluster.accounts.qos.contains_key(&name.to_ascii_lowercase());
+        if let Some(name) = update.qos.as_ref().filter(is_unknown) {
+            return Err(RefusalCode::InvalidQos.because(format!("there is no QOS {name}")));
+        }
         if update.max_nodes == Some(0) {
             return Err(
                 RefusalCode::InvalidNodeCount.because("a partition must allow a job at least one node")
@@ -190,17 +194,10 @@ impl Core {
         if update.default == Some(true) {
             updates.iter_mut().for_each(|other| other.default = other.default.filter(|&default| !default));
         }
-        updates.push(PartitionUpdate {
-            name: update.name,
-            state: update.state.or(old.state),
-            nodes: update.nodes.or(old.nodes),
-            default: update.default.or(old.default),
-            default_time: update.default_time.or(old.default_time),
-            max_time: update.max_time.or(old.max_time),
-            max_nodes: update.max_nodes.or(old.max_nodes),
-        });
+        updates.push(update.over(old));
         self.writes.push(Write::Partitions(updates.clone()));
         self.cluster.build_partitions();
+        self.restand();
         Ok(())
     }
 
@@ -241,6 +238,8 @@ impl Core {
             }
         }
         self.cluster.configure(config, &mut self.changes);
+        self.members.half_life = self.cluster.half_life();
+        self.restand();
     }
 
     pub(crate) fn edit_node(&mut self, index: u32, edit: impl FnOnce(&mut NodeRecord, Timestamp)) {

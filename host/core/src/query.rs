@@ -1,10 +1,10 @@
 //! Answers that change nothing.
 
-use crate::dependency::is_hopeless;
 use crate::finish::exit_of;
+use crate::outlook::Outlook;
 use crate::table::Entry;
 use crate::{Core, Past};
-use muster_fit::{CPUS, MEMORY, Shape};
+use muster_fit::{CPUS, MEMORY};
 use muster_model::*;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -20,13 +20,6 @@ pub struct Row {
     pending: Option<Outlook>,
     /// The tasks that were asked about.
     tasks: Option<TaskSet>,
-}
-
-struct Outlook {
-    reason: Reason,
-    priority: u32,
-    start: Option<Timestamp>,
-    problem: Option<String>,
 }
 
 impl Row {
@@ -132,62 +125,14 @@ impl Core {
             .collect()
     }
 
-    pub(crate) fn priority(&self, entry: &Entry) -> u32 {
-        let rank = entry.queued.and_then(|queued| self.queue.ranks.get(&queued.group)).copied().unwrap_or(0);
-        entry.key.unwrap_or(1).saturating_add(rank).clamp(1, u32::MAX.into()) as u32
+    /// The queued jobs among those of a listing.
+    pub fn queued_of(&self, rows: &[Row]) -> Vec<plan::Queued> {
+        rows.iter().filter_map(|row| self.table[row.job.id].queued).collect()
     }
 
-    fn outlook(&self, entry: &Entry, class_reasons: &mut FxHashMap<u32, Option<Reason>>) -> Outlook {
-        let leader =
-            entry.job.het.and_then(|het| self.table.jobs.get(&het.leader)).map_or(entry, |leader| leader);
-        let (job, wait) =
-            (&leader.job, self.queue.waits.get(&leader.job.id).filter(|_| leader.queued.is_some()));
-        let deferred = job.eligible.filter(|&at| at > self.now);
-        let mut class_reason = || {
-            leader
-                .class
-                .and_then(|class| *class_reasons.entry(class).or_insert_with(|| self.class_reason(class)))
-        };
-        let reason = match &job.dependencies {
-            _ if entry.job.hold.is_some() => entry.job.reason,
-            _ if job.hold.is_some() => job.reason,
-            Some(all) if is_hopeless(all) => Reason::DependencyNeverSatisfied,
-            Some(_) => Reason::Dependency,
-            None if deferred.is_some() => Reason::BeginTime,
-            None if leader.queued.is_none() && job.array.is_some() => Reason::ArrayThrottle,
-            None => class_reason().or(wait.map(|wait| wait.reason)).unwrap_or(if leader.key.is_some() {
-                Reason::Priority
-            } else {
-                Reason::None
-            }),
-        };
-        let problem = leader
-            .class
-            .filter(|_| reason == Reason::BadConstraints)
-            .and_then(|class| self.classes.get(class).problem.as_ref());
-        Outlook {
-            reason,
-            priority: if entry.job.hold.is_some() { 0 } else { self.priority(leader) },
-            start: deferred.or(wait.and_then(|wait| wait.start)),
-            problem: problem.map(|problem| problem.detail.clone()),
-        }
-    }
-
-    /// What keeps every job of a class waiting, whatever the scheduler does.
-    fn class_reason(&self, class: u32) -> Option<Reason> {
-        let (resolved, ledger) = (self.classes.get(class), &self.cluster.ledger);
-        let no_choice = |suits: &dyn Fn(&Shape) -> bool| {
-            !resolved.class.choices.iter().any(|parts| parts.iter().all(suits))
-        };
-        if resolved.problem.is_some() {
-            Some(Reason::BadConstraints)
-        } else if resolved.class.choices.is_empty() {
-            Some(Reason::PartitionDown)
-        } else if no_choice(&|shape| shape.spread.could_fit(&ledger.idle_offers(shape, false))) {
-            Some(Reason::NodesUnavailable)
-        } else {
-            no_choice(&|shape| ledger.has_licenses(&shape.licenses)).then_some(Reason::Licenses)
-        }
+    /// The tree of accounts and users, each with its id as a member.
+    pub fn shares(&self) -> Vec<(u32, ShareRow)> {
+        self.members.rows(self.now)
     }
 
     /// The first record that a name means, for its owner or an administrator.
@@ -264,6 +209,7 @@ impl Core {
             .licenses
             .iter()
             .zip(cluster.ledger.licenses())
+            .filter_map(|(name, counts)| Some((name.as_ref()?, counts)))
             .filter(|(name, _)| cluster.config.licenses.contains_key(*name));
         ClusterView {
             now: self.now,
@@ -278,6 +224,7 @@ impl Core {
             licenses: licenses
                 .map(|(name, &(total, used))| LicenseView { name: name.clone(), total, used })
                 .collect(),
+            reservations: cluster.reservations.iter().map(|booked| booked.reservation.clone()).collect(),
         }
     }
 

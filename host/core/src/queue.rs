@@ -2,10 +2,10 @@
 
 use crate::Core;
 use muster_fit::Class;
-use muster_model::plan::{Change, Group, Plan, Queued, Start, Wait};
+use muster_model::plan::{Change, Plan, Priorities, Queued, Scale, Start, Wait};
 use muster_model::*;
 use rustc_hash::FxHashMap;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// With nothing queued, changes wait until there are this many.
@@ -17,9 +17,11 @@ pub struct Queue {
     pub len: usize,
     pub waits: FxHashMap<JobId, Wait>,
     pub ranks: FxHashMap<u32, i64>,
+    pub scale: Scale,
+    /// When jobs would start, as last worked out, and when that was.
+    pub estimates: (FxHashMap<JobId, Timestamp>, Timestamp),
     /// The latest state of each job that the planner has not heard.
     untold: BTreeMap<JobId, Option<Queued>>,
-    groups: HashMap<(u32, Option<String>, Option<String>), u32>,
     pass_under_way: bool,
     pass_wanted: bool,
     /// Whether the last plan started a job.
@@ -38,17 +40,6 @@ pub struct Trial {
     pub id: JobId,
     pub class: Arc<Class>,
     pub not_before: Timestamp,
-}
-
-impl Queue {
-    pub fn group(&mut self, spec: &JobSpec, changes: &mut Vec<Change>) -> u32 {
-        let id = self.groups.len() as u32;
-        let key = (spec.owner.uid, spec.request.account.clone(), spec.request.qos.clone());
-        *self.groups.entry(key).or_insert_with_key(|(uid, account, qos)| {
-            changes.push(Change::Group(Group { id, uid: *uid, account: account.clone(), qos: qos.clone() }));
-            id
-        })
-    }
 }
 
 impl Core {
@@ -75,6 +66,7 @@ impl Core {
             return None;
         }
         (self.queue.pass_under_way, self.queue.pass_wanted) = (true, false);
+        self.members.tell(&mut self.changes);
         let mut changes = std::mem::take(&mut self.changes);
         let untold = std::mem::take(&mut self.queue.untold);
         changes.extend(
@@ -89,17 +81,39 @@ impl Core {
         (self.queue.pass_under_way, self.queue.last_started) = (false, !plan.starts.is_empty());
         self.counts.passes.record(took);
         self.queue.waits = plan.waits.into_iter().map(|wait| (wait.job, wait)).collect();
-        self.queue.ranks.extend(plan.ranks);
-        for (id, key) in plan.keys {
-            self.table.jobs.entry(id).and_modify(|entry| entry.key = Some(key));
-        }
+        self.show_priorities(plan.priorities);
         self.classes.follow(&mut self.cluster, &mut self.changes);
         for start in plan.starts {
             if !self.start(&start) {
                 self.counts.stale_decisions += 1;
             }
         }
+        for preemption in plan.preemptions {
+            if !self.preempt(&preemption) {
+                self.counts.stale_decisions += 1;
+            }
+        }
         self.hold_harmful(plan.held);
+    }
+
+    pub fn show_priorities(&mut self, Priorities { keys, ranks, scale }: Priorities) {
+        self.queue.ranks.extend(ranks);
+        self.queue.scale = scale.unwrap_or(self.queue.scale);
+        for (id, key) in keys {
+            self.table.jobs.entry(id).and_modify(|entry| entry.key = Some(key));
+        }
+    }
+
+    /// What the next pass will be told, for a copy of the planner that is wanted before then.
+    pub fn untold_changes(&mut self) -> Vec<Change> {
+        self.classes.follow(&mut self.cluster, &mut self.changes);
+        self.members.tell(&mut self.changes);
+        let queue = self.queue.untold.iter().map(|(&id, queued)| queued.map_or(Change::Unqueued(id), Change::Queued));
+        self.changes.iter().cloned().chain(queue).collect()
+    }
+
+    pub fn set_estimates(&mut self, starts: FxHashMap<JobId, Timestamp>) {
+        self.queue.estimates = (starts, self.now);
     }
 
     /// Holds the jobs on which a plugin fails, each with the reason.

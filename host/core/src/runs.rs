@@ -21,6 +21,13 @@ pub enum Progress {
 
 pub struct Run {
     pub running: Arc<Running>,
+    /// Whether the planner has heard its claim.
+    pub is_told: bool,
+    /// For each of its nodes, the CPUs that it has given up. Empty if it was never suspended.
+    pub lent: Vec<muster_fit::NodeSet>,
+    /// The member that its usage goes to, and its rate.
+    pub billed: Option<(u32, f64)>,
+    pub exposure: Option<crate::preempt::Exposure>,
     /// For each of its nodes.
     pub progress: Vec<Progress>,
     /// Hooks have heard how much time it had used up to here.
@@ -216,6 +223,9 @@ impl Core {
             Exit::Code(_) => (JobState::Failed, Reason::NonZeroExitCode),
             Exit::Signal(_) => (JobState::Failed, Reason::RaisedSignal),
         };
+        // A script that leaves in its grace was preempted all the same.
+        let evicted = self.table[id].job.eviction().map(|(_, ending)| (ending, Reason::Preempted));
+        let (ending, reason) = evicted.unwrap_or((ending, reason));
         let in_time =
             limit_reached(&self.table[id].job, &self.table[id].spec.request).is_some_and(|limit| at < limit);
         let job = self.table.edit(id);
@@ -270,7 +280,7 @@ impl Core {
 
 pub fn stop_cause(ending: JobState) -> StopCause {
     match ending {
-        JobState::Cancelled => StopCause::Cancelled,
+        JobState::Cancelled | JobState::Preempted => StopCause::Cancelled,
         JobState::Timeout => StopCause::TimeLimit,
         JobState::Pending => StopCause::Requeued,
         JobState::NodeFail => StopCause::NodeFailure,

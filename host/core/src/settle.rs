@@ -20,6 +20,8 @@ impl Core {
                 self.tell_dependents(id);
             } else if let Some(id) = self.table.unsettled.pop_first() {
                 self.settle_job(id);
+            } else if std::mem::take(&mut self.sleepers_stirred) && !self.sleepers.is_empty() {
+                self.wake_sleepers();
             } else {
                 return;
             }
@@ -28,12 +30,21 @@ impl Core {
 
     fn settle_job(&mut self, id: JobId) {
         let Some(entry) = self.table.jobs.get(&id) else { return };
-        let (queued, timer) = match entry.job.state {
+        let state = entry.job.state;
+        if entry.preempting_until.is_some_and(|until| until <= self.now) {
+            self.end_preempting(id);
+        }
+        let (queued, timer) = match state {
             JobState::Pending => self.settle_pending(id),
-            JobState::Running => (None, self.settle_running(id)),
+            JobState::Running => (None, self.settle_running(id).into_iter().chain(self.settle_preemption(id)).min()),
+            JobState::Suspended => (None, self.settle_preemption(id)),
             _ => (None, None),
         };
-        let timer = timer.into_iter().chain(self.settle_attendance(id)).min();
+        if queued.is_none() {
+            self.end_preempting(id);
+        }
+        let timer = timer.into_iter().chain(self.settle_attendance(id)).chain(self.table[id].preempting_until).min();
+        self.count_submitted(id);
         self.changed(id);
         self.tell_planner_of_run(id);
         self.set_queued(id, queued);
@@ -84,8 +95,8 @@ impl Core {
         let class = match entry.class.filter(|_| entry.patient == patient) {
             Some(class) => class,
             None => {
-                let needs =
-                    parts.iter().map(|&part| Needs::of(&self.table[part].spec.request, patient)).collect();
+                let preempting = entry.preempting_until.is_some();
+                let needs = parts.iter().map(|&part| Needs { preempting, ..self.needs_of(part, patient) }).collect();
                 let class = self.classes.hold(needs, &self.cluster, &mut self.changes);
                 self.drop_class(id);
                 (self.table[id].class, self.table[id].patient) = (Some(class), patient);
@@ -98,18 +109,36 @@ impl Core {
         }
 
         let (count, size) = (self.startable_tasks(id), self.table[id].job.size);
+        let (group, resolved) = (self.group_of(id), self.classes.get(class));
         let queued = eligible.filter(|&at| at <= now && count > 0).map(|eligible| Queued {
             job: id,
             class,
-            group: self.queue.group(&spec, &mut self.changes),
+            group,
             count,
             eligible,
             nice: spec.request.nice.unwrap_or(0),
             time_limit: spec.request.time_limit.unwrap_or(TimeLimit::UNLIMITED).0,
             nodes: size.nodes,
             cpus: size.cpus,
+            billing: resolved.billing,
+            partition_priority: resolved.partition_priority,
         });
         (queued, [eligible, gives_up, deadline].into_iter().flatten().filter(|&at| at > now).min())
+    }
+
+    pub(crate) fn needs_of(&mut self, id: JobId, patient: bool) -> Needs {
+        let (group, spec) = (self.group_of(id), self.table[id].spec.clone());
+        self.needs_in(group, &spec.owner, &spec.request, patient)
+    }
+
+    pub(crate) fn needs(&mut self, owner: &User, request: &JobRequest, patient: bool) -> Needs {
+        let group = self.group(owner, request);
+        self.needs_in(group, owner, request, patient)
+    }
+
+    fn needs_in(&self, group: u32, owner: &User, request: &JobRequest, patient: bool) -> Needs {
+        let standing = self.book.groups[group as usize].standing.clone();
+        Needs::of(request, patient, standing, self.may_use_reservation(owner, request))
     }
 
     pub(crate) fn drop_class(&mut self, id: JobId) {
@@ -191,12 +220,13 @@ impl Core {
     }
 }
 
-/// When a job that has started reaches its time limit or deadline.
+/// When a job that has started reaches its time limit, its deadline, or the end of its reservation.
 pub fn limit_reached(job: &Job, request: &JobRequest) -> Option<Timestamp> {
     let by_limit = job.start.zip(request.time_limit.and_then(TimeLimit::seconds));
     by_limit
         .map(|(start, limit)| Timestamp(start.plus_seconds(limit.into()).0 + job.suspended_ms))
         .into_iter()
         .chain(request.deadline)
+        .chain(job.cutoff)
         .min()
 }

@@ -2,10 +2,8 @@
 
 use crate::Core;
 use crate::classes::Layout;
-use crate::runs::{Progress, Run};
-use crate::settle::limit_reached;
-use muster_fit::{CPUS, Claim, Holding, MEMORY, Shape};
-use muster_model::plan::{Change, Part, Running, Start};
+use muster_fit::{CPUS, MEMORY, Shape};
+use muster_model::plan::{Part, Start};
 use muster_model::record::Write;
 use muster_model::*;
 use std::sync::Arc;
@@ -30,6 +28,12 @@ impl Core {
         if !self.has_room(shapes, &start.parts) {
             return false;
         }
+        let in_time = |(shape, part): (&Shape, &Part)| self.cluster.ledger.check_calendar(shape, &part.shares, self.now.seconds()).is_ok();
+        if !shapes.iter().zip(&start.parts).all(in_time) {
+            // The clock has moved since the pass, and nothing else may bring on another.
+            self.replan();
+            return false;
+        }
 
         let next_task = self.table[start.job].job.array.as_ref().and_then(|array| array.tasks.first());
         let leader = next_task.map_or(start.job, |task| self.split(start.job, &TaskSet::single(task)));
@@ -44,7 +48,9 @@ impl Core {
                 cpus: sum(|share| share.cpus.into()) as u32,
                 memory_mib: sum(|share| share.memory_mib),
             };
+            let cutoff = self.cutoff(id);
             let job = self.table.edit(id);
+            job.cutoff = cutoff;
             (job.allocation, job.size, job.start, job.priority) =
                 (Some(allocation), size, Some(self.now), priority);
             (job.reason, job.note, job.eligible) =
@@ -54,6 +60,7 @@ impl Core {
             self.news.push(id);
             self.counts.started += 1;
         }
+        self.table[start.job].preempting_until.iter_mut().for_each(|until| *until = self.now);
         self.launch(leader);
         self.announce(leader, JobEvent::Started);
         if let Some(array) = next_task.map(|_| self.table[leader].job.leader())
@@ -131,74 +138,10 @@ impl Core {
         });
         Allocation {
             partition: self.cluster.partitions[shape.partition as usize].0.name.clone(),
+            billing: None,
             nodes: nodes.collect(),
         }
     }
-
-    /// Books what the job's allocation names. Its nodes' progress is unknown if it was `restored`.
-    pub(crate) fn occupy(&mut self, id: JobId, restored: bool) {
-        let (job, spec) = (self.table[id].job.clone(), self.table[id].spec.clone());
-        let licenses =
-            spec.request.licenses().iter().filter_map(|asked| self.cluster.license(asked)).collect();
-        let mut running =
-            Running { job: id, end: 0, claim: Claim { holdings: Vec::new(), licenses }, gres: Vec::new() };
-        for share in job.allocation.iter().flat_map(|allocation| &allocation.nodes) {
-            let index = self.cluster.intern_node(share.node.as_str());
-            let mut usage = vec![share.cpus.into(), share.memory_mib];
-            for gres in &share.gres {
-                for resource in self.cluster.intern_gres(&gres.name, &gres.model, &mut self.changes) {
-                    usage.resize(usage.len().max(resource + 1), 0);
-                    usage[resource] += gres.count;
-                }
-            }
-            let node = &mut self.cluster.nodes[index as usize];
-            share.gres.iter().for_each(|gres| node.pool.take(gres));
-            cpu_ids(share).for_each(|cpu| node.busy_cpus.insert(cpu));
-            node.jobs.insert(id);
-            running.claim.holdings.push(Holding { node: index, usage });
-            running.gres.extend((!share.gres.is_empty()).then(|| (index, share.gres.clone())));
-        }
-        self.cluster.ledger.take(&running.claim);
-        let progress =
-            vec![if restored { Progress::Unknown } else { Progress::Unsent }; running.claim.holdings.len()];
-        self.table[id].run = Some(Box::new(Run {
-            running: Arc::new(running),
-            progress,
-            announced_until: self.now,
-            steps: Default::default(),
-        }));
-    }
-
-    pub(crate) fn vacate(&mut self, id: JobId) {
-        let entry = &mut self.table[id];
-        let Some(run) = entry.run.take() else { return };
-        self.cluster.ledger.release(&run.running.claim);
-        for (index, share) in
-            run.nodes().zip(entry.job.allocation.iter().flat_map(|allocation| &allocation.nodes))
-        {
-            let node = &mut self.cluster.nodes[index as usize];
-            share.gres.iter().for_each(|gres| node.pool.release(gres));
-            cpu_ids(share).for_each(|cpu| node.busy_cpus.remove(cpu));
-            node.jobs.remove(&id);
-        }
-        self.changes.push(Change::Ended(id));
-    }
-
-    /// Tells the planner of a run that is new, or whose end has moved.
-    pub(crate) fn tell_planner_of_run(&mut self, id: JobId) {
-        let entry = &mut self.table[id];
-        let Some(run) = &mut entry.run else { return };
-        let unlimited = || muster_fit::end(entry.job.start.unwrap_or_default().seconds(), u32::MAX);
-        let end = limit_reached(&entry.job, &entry.spec.request).map_or_else(unlimited, Timestamp::seconds);
-        if run.running.end != end {
-            Arc::make_mut(&mut run.running).end = end;
-            self.changes.push(Change::Running(run.running.clone()));
-        }
-    }
-}
-
-fn cpu_ids(share: &NodeShare) -> impl Iterator<Item = u32> + '_ {
-    share.cpu_ids.iter().flat_map(|&(first, last)| first..=last)
 }
 
 /// Rising numbers, as ranges with both ends included.

@@ -39,17 +39,20 @@ impl Core {
         self.table.submitted_with(owner.uid, key)
     }
 
-    pub fn submit(&mut self, job: Admitted, past: Past) -> Result<Answer, Refusal> {
-        let Some((first, origin)) = job.parts.first() else {
+    pub fn submit(&mut self, mut job: Admitted, past: Past) -> Result<Answer, Refusal> {
+        let Some((_, origin)) = job.parts.first() else {
             return Err(RefusalCode::Invalid.because("the job has no request"));
         };
         if let Some(id) = self.submitted_with(&job.owner, origin.key) {
             return Ok(Answer::Queued(id));
         }
         self.check_room(&job)?;
-        for (request, _) in &job.parts {
+        for (request, origin) in &mut job.parts {
             self.check_request(&job.owner, request)?;
+            let chose_time = request.time_limit.is_some() && !origin.filled.iter().any(|field| field == "time_limit");
+            self.enrol(&job.owner, request, chose_time);
         }
+        let first = &job.parts[0].0;
         let mut dependencies = first.dependencies.clone();
         for theirs in job.parts[1..].iter().filter_map(|(request, _)| request.dependencies.clone()) {
             let all = dependencies.get_or_insert(Dependencies { any: theirs.any, terms: Vec::new() });
@@ -60,8 +63,13 @@ impl Core {
         }
         self.check_dependencies(dependencies.as_ref(), None, past)?;
 
-        let class =
-            self.hold_class(job.parts.iter().map(|(request, _)| Needs::of(request, false)).collect())?;
+        let needs = job.parts.iter().map(|(request, _)| self.needs(&job.owner, request, false)).collect();
+        if !self.book.counters.is_empty() {
+            let tasks = |request: &JobRequest| request.array.as_ref().map_or(1, |array| array.tasks.len());
+            let requests: Vec<_> = job.parts.iter().map(|(request, _)| (request, tasks(request))).collect();
+            self.check_submitted(&job.owner, &requests, None)?;
+        }
+        let class = self.hold_class(needs, first)?;
         let resolved = self.classes.get(class);
         let answer = if job.test_only {
             Answer::Trial(Trial {
@@ -81,10 +89,12 @@ impl Core {
     }
 
     /// The class of a request that the cluster could meet. It must be released.
-    pub(crate) fn hold_class(&mut self, parts: Vec<Needs>) -> Result<u32, Refusal> {
+    pub(crate) fn hold_class(&mut self, parts: Vec<Needs>, request: &JobRequest) -> Result<u32, Refusal> {
         self.classes.follow(&mut self.cluster, &mut self.changes);
         let class = self.classes.hold(parts, &self.cluster, &mut self.changes);
-        let Some(problem) = self.classes.get(class).problem.clone() else { return Ok(class) };
+        let resolved = self.classes.get(class);
+        let problem = resolved.problem.clone().or_else(|| self.check_deny_on_limit(request, &resolved.class).err());
+        let Some(problem) = problem else { return Ok(class) };
         self.classes.release(class, &mut self.changes);
         Err(problem)
     }
@@ -223,6 +233,7 @@ fn check_sizes(request: &JobRequest) -> Result<(), Refusal> {
         ("the name", &r.name),
         ("the account", &r.account),
         ("the QOS", &r.qos),
+        ("the reservation", &r.reservation),
         ("the wckey", &r.wckey),
         ("the mail address", &r.mail_user),
         ("the host name", &r.submit_host),

@@ -1,5 +1,6 @@
 //! The jobs in memory, what they share, and which of them changed.
 
+use crate::accounts::Counted;
 use crate::runs::Run;
 use muster_model::plan::Queued;
 use muster_model::record::{ArraySummary, Write};
@@ -20,6 +21,11 @@ pub struct Entry {
     pub class: Option<u32>,
     /// Whether that class limits the switches.
     pub patient: bool,
+    /// It has preempted jobs, and goes first until it starts or this passes.
+    pub preempting_until: Option<Timestamp>,
+    /// Looked up when it is first needed.
+    pub group: Option<u32>,
+    pub counted: Counted,
     pub queued: Option<Queued>,
     /// From the priority plugin.
     pub key: Option<i64>,
@@ -96,6 +102,9 @@ impl Table {
             origin,
             class: None,
             patient: false,
+            preempting_until: None,
+            group: None,
+            counted: Counted::default(),
             queued: None,
             key: None,
             timer: None,
@@ -162,7 +171,7 @@ impl Table {
     pub fn set_spec(&mut self, id: JobId, spec: Arc<JobSpec>, now: Timestamp, writes: &mut Vec<Write>) {
         self.count_out(id, now, writes);
         self.edit(id).spec = spec.id;
-        self[id].spec = spec;
+        (self[id].spec, self[id].group) = (spec, None);
         self.count_in(id);
     }
 

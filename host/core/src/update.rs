@@ -1,6 +1,5 @@
 //! Changing a job. An update passes through admission and the checks of a submission.
 
-use crate::classes::Needs;
 use crate::submit::check_text;
 use crate::{Core, Past};
 use muster_model::*;
@@ -57,12 +56,15 @@ impl Core {
         update: &JobUpdate,
         past: Past,
     ) -> Result<(), Refusal> {
-        let Proposal { job: id, stored, request } = proposal;
+        let Proposal { job: id, stored, mut request } = proposal;
         if self.table.jobs.get(&id).is_none_or(|entry| entry.spec.id != stored.id) {
             return Err(RefusalCode::Invalid.because(format!("job {id} changed meanwhile; try again")));
         }
         self.check_change(caller, id, &request)?;
         let is_pending = self.table[id].job.state == JobState::Pending;
+        if is_pending {
+            self.enrol(&stored.owner, &mut request, true);
+        }
         let new_dependencies = is_pending
             && (update.request.dependencies.is_some() || request.dependencies != stored.request.dependencies);
         if request != stored.request {
@@ -86,11 +88,16 @@ impl Core {
             self.check_dependencies(request.dependencies.as_ref(), Some(id), past)?;
         }
         let parts = self.table.parts(id);
-        if is_pending && Needs::of(&request, true) != Needs::of(&stored.request, true) {
+        if is_pending {
+            let tasks = self.table[id].job.array.as_ref().map_or(1, |array| array.tasks.len());
+            self.check_submitted(&stored.owner, &[(&request, tasks)], Some(id))?;
+        }
+        if is_pending && self.needs(&stored.owner, &request, true) != self.needs_of(id, true) {
             let needs = |&part: &JobId| {
-                Needs::of(if part == id { &request } else { &self.table[part].spec.request }, false)
+                if part == id { self.needs(&stored.owner, &request, false) } else { self.needs_of(part, false) }
             };
-            let class = self.hold_class(parts.iter().map(needs).collect())?;
+            let needs = parts.iter().map(needs).collect();
+            let class = self.hold_class(needs, &request)?;
             let sizes = self.classes.get(class).sizes.clone();
             parts.iter().zip(sizes).for_each(|(&part, size)| self.table.edit(part).size = size);
             self.classes.release(class, &mut self.changes);
@@ -102,6 +109,7 @@ impl Core {
             let origin = self.table[id].origin.clone();
             let spec = self.new_spec(stored.owner.clone(), request, &origin);
             self.table.set_spec(id, spec.clone(), self.now, &mut self.writes);
+            self.rebook(id);
             [&stored, &spec].into_iter().for_each(|named| self.free_next_singleton(named));
         }
         let job = self.table.edit(id);

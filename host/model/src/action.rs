@@ -1,6 +1,6 @@
 //! Changes that users and administrators ask for.
 
-use crate::config::PartitionState;
+use crate::config::{PartitionState, PreemptMode};
 use crate::{JobId, JobRequest, Refusal, TimeLimit, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -109,4 +109,39 @@ pub struct PartitionUpdate {
     pub default_time: Option<TimeLimit>,
     pub max_time: Option<TimeLimit>,
     pub max_nodes: Option<u32>,
+    pub allow_accounts: Option<Vec<String>>,
+    pub deny_accounts: Option<Vec<String>>,
+    pub allow_qos: Option<Vec<String>>,
+    pub deny_qos: Option<Vec<String>>,
+    pub allow_groups: Option<Vec<String>>,
+    /// Empty is none.
+    pub qos: Option<String>,
+    pub priority_tier: Option<u16>,
+    pub priority_factor: Option<u16>,
+    pub preempt_mode: Option<PreemptMode>,
+    pub grace_seconds: Option<u32>,
+}
+
+impl PartitionUpdate {
+    /// With whatever `older` sets and this does not.
+    pub fn over(self, older: Self) -> Self {
+        macro_rules! merged {
+            ($($field:ident)*) => { Self { name: self.name, $($field: self.$field.or(older.$field)),* } };
+        }
+        merged!(state nodes default default_time max_time max_nodes allow_accounts deny_accounts allow_qos
+            deny_qos allow_groups qos priority_tier priority_factor preempt_mode grace_seconds)
+    }
+
+    pub fn apply(&self, partition: &mut crate::config::Partition) {
+        macro_rules! set {
+            ($($plain:ident)*; $($optional:ident)*) => {
+                $(if let Some(value) = &self.$plain { partition.$plain.clone_from(value) })*
+                $(partition.$optional = self.$optional.or(partition.$optional);)*
+            };
+        }
+        set!(state nodes default allow_accounts deny_accounts allow_qos deny_qos allow_groups grace_seconds;
+            default_time max_time max_nodes priority_tier priority_factor preempt_mode);
+        partition.max_nodes = partition.max_nodes.filter(|&most| most != u32::MAX);
+        partition.qos = self.qos.clone().or(partition.qos.take()).filter(|name| !name.is_empty());
+    }
 }

@@ -39,6 +39,11 @@ pub struct Job {
     #[serde(skip_serializing_if = "is_default")]
     pub suspended_ms: u64,
     pub suspended_at: Option<Timestamp>,
+    /// It has given up its CPUs, and not had them back.
+    pub suspension: Option<Suspension>,
+    pub preempted: Option<Box<Preempted>>,
+    /// When its reservation closes.
+    pub cutoff: Option<Timestamp>,
     /// The warning signal of this run was sent.
     #[serde(skip_serializing_if = "is_default")]
     pub warned: bool,
@@ -72,6 +77,11 @@ impl Job {
         self.array.as_ref()?.tasks.only()
     }
 
+    /// For a job that was preempted and must go: when its grace ends, and the state that it then takes.
+    pub fn eviction(&self) -> Option<(Timestamp, JobState)> {
+        self.preempted.as_ref()?.ends
+    }
+
     /// Milliseconds that the job has run, suspensions left out.
     pub fn elapsed_ms(&self, now: Timestamp) -> u64 {
         let Some(start) = self.start.filter(|_| self.allocation.is_some()) else { return 0 };
@@ -95,6 +105,7 @@ pub enum JobState {
     NodeFail,
     OutOfMemory,
     Deadline,
+    Preempted,
     /// Only in history: an attempt that was followed by another.
     Requeued,
 }
@@ -127,6 +138,20 @@ pub struct HetPart {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Suspension {
+    UntilResumed,
+    UntilCpusAreFree,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preempted {
+    pub at: Timestamp,
+    pub by: JobId,
+    /// When its grace ends, and the state that it then takes. None if it was suspended.
+    pub ends: Option<(Timestamp, JobState)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hold {
     User,
     /// Only an administrator can release it.
@@ -156,6 +181,16 @@ pub enum Reason {
     NodesUnavailable,
     /// The cluster changed, and can no longer meet the request.
     BadConstraints,
+    Limit(crate::accounts::Breach),
+    InvalidAccount,
+    InvalidQos,
+    /// Its reservation is not open yet.
+    Reservation,
+    ReservationGone,
+    /// It would run into a reservation of the nodes that it needs.
+    NodesReserved,
+    Maintenance,
+    Preempted,
     NonZeroExitCode,
     RaisedSignal,
     LaunchFailure,
@@ -177,6 +212,9 @@ pub struct Size {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {
     pub partition: String,
+    /// Where the partition has billing weights. Otherwise it is the job's CPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub billing: Option<u64>,
     /// In the order of the configuration. The first runs the batch script.
     pub nodes: Vec<NodeShare>,
 }

@@ -2,6 +2,7 @@
 //!
 //! Stored and sent records gain fields only with `#[serde(default)]`, so older ones still decode.
 
+pub mod accounts;
 pub mod config;
 pub mod constraint;
 pub mod hostlist;
@@ -13,12 +14,14 @@ mod brief;
 mod dependency;
 mod event;
 mod ids;
+mod insight;
 mod job;
 mod node;
 mod plugin;
 mod query;
 mod refusal;
 mod request;
+mod reservation;
 mod roster;
 mod run;
 mod step;
@@ -31,12 +34,14 @@ pub use brief::*;
 pub use dependency::*;
 pub use event::*;
 pub use ids::*;
+pub use insight::*;
 pub use job::*;
 pub use node::*;
 pub use plugin::*;
 pub use query::*;
 pub use refusal::*;
 pub use request::*;
+pub use reservation::*;
 pub use roster::*;
 pub use run::*;
 pub use step::*;

@@ -1,8 +1,10 @@
 //! What the core and the planning plugins say to each other.
 
+use crate::accounts::Accounts;
 use crate::config::{Partition, Settings};
+use crate::record::Tally;
 use crate::{Device, Gres, GresShare, JobId, Reason, Timestamp};
-use muster_fit::{Amount, Claim, Class, Node, NodeSet, Share};
+use muster_fit::{Amount, Calendar, Claim, Class, Node, NodeSet, Prey, Share};
 use std::sync::Arc;
 
 /// Each replaces whatever was said of the same thing.
@@ -16,7 +18,12 @@ pub enum Change {
         gres: Vec<Gres>,
     },
     Switches(Vec<SwitchLinks>),
+    /// The total of a licence, or of a limit's counter.
     License(Amount),
+    Calendar(Calendar),
+    Yardsticks(Yardsticks),
+    Member(u32, Option<Member>),
+    Tally(u32, Arc<Tally>),
     Class {
         id: u32,
         class: Arc<Class>,
@@ -45,16 +52,36 @@ pub struct SwitchLinks {
     pub switches: Vec<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What priorities are measured against.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Yardsticks {
+    pub cpus: u64,
+    /// In seconds.
+    pub half_life: u64,
+    pub top_qos_priority: u32,
+    pub top_partition_priority: u32,
+}
+
+/// An account, or a user in one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub parent: Option<u32>,
+    pub is_user: bool,
+    pub shares: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
     pub id: u32,
     pub uid: u32,
     pub account: Option<String>,
     pub qos: Option<String>,
+    pub member: u32,
+    pub qos_priority: u32,
 }
 
 /// A job that could start now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Queued {
     pub job: JobId,
     pub class: u32,
@@ -66,9 +93,11 @@ pub struct Queued {
     pub time_limit: u32,
     pub nodes: u32,
     pub cpus: u32,
+    pub billing: u32,
+    pub partition_priority: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Running {
     pub job: JobId,
     /// In seconds since the epoch.
@@ -76,18 +105,55 @@ pub struct Running {
     pub claim: Claim,
     /// By node index, for the nodes that have any.
     pub gres: Vec<(u32, Vec<GresShare>)>,
+    pub prey: Option<Prey>,
 }
 
 /// The outcome of one pass.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub starts: Vec<Start>,
+    pub preemptions: Vec<Preemption>,
     pub waits: Vec<Wait>,
-    /// New keys and ranks, for listings.
-    pub keys: Vec<(JobId, i64)>,
-    pub ranks: Vec<(u32, i64)>,
+    pub priorities: Priorities,
     /// Jobs on which a plugin fails, with the reason.
     pub held: Vec<(JobId, String)>,
+}
+
+/// New keys and ranks, for listings.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Priorities {
+    pub keys: Vec<(JobId, i64)>,
+    pub ranks: Vec<(u32, i64)>,
+    pub scale: Option<Scale>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scale {
+    pub zero: i64,
+    pub unit: u32,
+}
+
+impl Scale {
+    /// A key plus a rank, as listings show it.
+    pub fn show(self, sum: i64) -> u32 {
+        (sum.saturating_sub(self.zero) / i64::from(self.unit.max(1))).clamp(1, u32::MAX.into()) as u32
+    }
+}
+
+/// Without the victims, `start` would be possible.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Preemption {
+    pub start: Start,
+    pub victims: Vec<JobId>,
+}
+
+/// A queued job as it would be after a change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variant {
+    /// The change, in words.
+    pub change: String,
+    pub queued: Queued,
+    pub class: Arc<Class>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,6 +187,7 @@ pub struct Site {
     pub settings: Settings,
     /// Each with the least MiB for each CPU on any of its nodes.
     pub partitions: Vec<(Partition, Option<u64>)>,
+    pub accounts: Arc<Accounts>,
 }
 
 /// A node's generic resources, and which are taken.

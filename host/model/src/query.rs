@@ -52,6 +52,7 @@ pub struct JobFilter {
     pub names: Vec<String>,
     pub accounts: Vec<String>,
     pub qos: Vec<String>,
+    pub reservations: Vec<String>,
     pub wckeys: Vec<String>,
     pub licenses: Vec<String>,
     /// Sorted.
@@ -81,6 +82,7 @@ impl JobFilter {
             && among(&self.names, &request.name)
             && among(&self.accounts, &request.account)
             && among(&self.qos, &request.qos)
+            && among(&self.reservations, &request.reservation)
             && among(&self.wckeys, &request.wckey)
             && (self.licenses.is_empty()
                 || request.licenses().iter().any(|asked| self.licenses.contains(&asked.name)))
@@ -137,6 +139,7 @@ pub struct ClusterView {
     pub partitions: Vec<Partition>,
     pub switches: Vec<Switch>,
     pub licenses: Vec<LicenseView>,
+    pub reservations: Vec<crate::Reservation>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

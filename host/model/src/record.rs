@@ -1,7 +1,8 @@
 //! Everything that lasts: what the core writes, and what it is loaded from.
 
+use crate::accounts::{Accounts, Rule};
 use crate::{
-    Digest, Exit, Hardware, Job, JobId, JobSpec, JobState, Outage, PartitionUpdate, Roster, SpecId, Timestamp,
+    Reservation,    Digest, Exit, Hardware, Job, JobId, JobSpec, JobState, Outage, PartitionUpdate, Roster, SpecId, Timestamp,
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,33 @@ pub enum Write {
     Node(String, Box<NodeRecord>),
     Partitions(Vec<PartitionUpdate>),
     Roster(Roster),
+    Accounts(Arc<Accounts>),
+    /// By account and user.
+    Tally(Arc<(String, String)>, Option<Arc<Tally>>),
+    /// What finished runs have used of a budget.
+    Spent(Box<Rule>, Option<u64>),
+    Reservations(Vec<Reservation>),
+}
+
+/// What a user has run in an account.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Decayed billing-seconds at `since`, and the billing of the jobs that were running then.
+    pub usage: f64,
+    pub since: Timestamp,
+    pub rate: f64,
+    /// Newest first.
+    pub recent: Vec<PastRun>,
+}
+
+/// Time limit, CPUs, seconds run, and end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PastRun(pub u32, pub u32, pub u32, pub Timestamp);
+
+impl Tally {
+    pub fn meter(&self) -> muster_fit::Meter {
+        muster_fit::Meter { usage: self.usage, since: self.since.0 as f64 / 1000.0, rate: self.rate }
+    }
 }
 
 /// The last ids that were given out.
@@ -73,4 +101,8 @@ pub struct Stored {
     pub nodes: Vec<(String, NodeRecord)>,
     pub partitions: Vec<PartitionUpdate>,
     pub roster: Option<Roster>,
+    pub accounts: Accounts,
+    pub tallies: Vec<((String, String), Tally)>,
+    pub spent: Vec<(Rule, u64)>,
+    pub reservations: Vec<Reservation>,
 }

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 /// `code` picks Slurm's words, which tools match on. `detail` says what is wrong and what would fit.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
 #[error("{detail}")]
 pub struct Refusal {
     pub code: RefusalCode,
     pub detail: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum RefusalCode {
     AccessDenied,
     /// An admission plugin refused the job, or failed on it.
@@ -29,6 +29,16 @@ pub enum RefusalCode {
     InvalidDependency,
     InvalidAccount,
     InvalidQos,
+    /// A limit of the job's user, account, QOS or partition.
+    Breach(crate::accounts::Breach),
+    GroupDenied,
+    InvalidReservation,
+    ReservationDenied,
+    ReservationInUse,
+    ReservationOverlap,
+    NodesBusy,
+    /// What the request was made from has changed since.
+    Outdated,
     /// No set of nodes could ever hold the job.
     ConfigurationUnavailable,
     /// A step asks for more CPUs, or more memory, than its job has.

@@ -48,6 +48,7 @@ job_request! {
     partitions: Vec<String>,
     account: String,
     qos: String,
+    reservation: String,
     comment: String,
     wckey: String,
     time_limit: TimeLimit,

@@ -15,4 +15,4 @@ pub use engine::{Compiled, Runtime};
 pub use error::PluginError;
 pub use gres::{Discovery, Facts, GpuFact, GresPlugin};
 pub use hooks::{Hook, HookFailure, HookJob, HooksPlugin};
-pub use planner::{Audition, Fault, Forecaster, Lineup, Pass, Planner, Team};
+pub use planner::{Audition, Explained, Fault, Forecaster, Lineup, Pass, Planner, Team};

@@ -32,6 +32,9 @@ fn fields<R>(page: &mut String, fields: &[Field<R>]) {
     let (fixed, shown): (Vec<_>, Vec<_>) =
         fields.iter().partition(|field| matches!(field.value, Value::Fixed(_)));
     writeln!(page, "\n**Fields:** {}.", joined(shown.iter().copied().map(name), ", ")).unwrap();
+    if fixed.is_empty() {
+        return;
+    }
     writeln!(
         page,
         "\n**Fields that are always empty or the same:** {}.",
@@ -52,6 +55,10 @@ fn page() -> String {
             "squeue" => fields(&mut page, squeue::FIELDS),
             "sinfo" => fields(&mut page, sinfo::FIELDS),
             "sacct" => fields(&mut page, sacct::FIELDS),
+            "sacctmgr" => fields(&mut page, crate::sacctmgr::FIELDS),
+            "sshare" => fields(&mut page, crate::sshare::FIELDS),
+            "sprio" => fields(&mut page, crate::sprio::FIELDS),
+            "sreport" => fields(&mut page, crate::sreport::FIELDS),
             _ => {}
         }
     }

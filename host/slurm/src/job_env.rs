@@ -85,6 +85,7 @@ impl Variables {
         self.set_if("SLURM_JOB_NAME", request.name.as_ref());
         self.set_if("SLURM_JOB_PARTITION", job.allocation.as_ref().map(|given| &given.partition));
         self.set_if("SLURM_JOB_ACCOUNT", request.account.as_ref());
+        self.set_if("SLURM_JOB_RESERVATION", request.reservation.as_ref());
         self.set_if("SLURM_JOB_QOS", request.qos.as_ref());
         self.set_if("SLURM_NTASKS_PER_NODE", request.tasks_per_node);
         self.set_if("SLURM_CPUS_PER_TASK", request.cpus_per_task);

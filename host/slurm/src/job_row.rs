@@ -305,12 +305,20 @@ impl JobRow {
         totals
     }
 
+    pub fn billing(&self) -> u64 {
+        self.job.allocation.as_ref().and_then(|given| given.billing).unwrap_or(self.size().cpus.into())
+    }
+
+    pub fn preempted_at(&self) -> Option<Timestamp> {
+        self.job.preempted.as_ref().map(|preempted| preempted.at)
+    }
+
     /// `cpu=8,mem=4G,node=2,billing=8,gres/gpu=4`.
     pub fn tres(&self, allocated: bool) -> impl Display {
         fmt::from_fn(move |f| {
             let Size { nodes, cpus, memory_mib, .. } = self.size();
             let gres = if allocated { self.allocated_gres() } else { self.requested_gres() };
-            write!(f, "cpu={cpus},mem={},node={nodes},billing={cpus}{gres}", self.mib(memory_mib))
+            write!(f, "cpu={cpus},mem={},node={nodes},billing={}{gres}", self.mib(memory_mib), self.billing())
         })
     }
 }

@@ -16,6 +16,7 @@ mod json;
 mod listing;
 mod node_state;
 mod sacct;
+mod sacctmgr;
 mod salloc;
 mod sattach;
 mod sbatch;
@@ -26,11 +27,15 @@ mod sdiag;
 mod seff;
 mod sinfo;
 mod spelling;
+mod sprio;
 mod squeue;
+mod sreport;
 mod srun;
+mod sshare;
 mod sstat;
 mod step_row;
 mod switch_tree;
+mod why;
 
 pub use cli::users::uid_of_name;
 pub use srun::task_env;
@@ -38,7 +43,7 @@ pub use srun::task_env;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-const ALL: [&cli::Command; 13] = [
+const ALL: [&cli::Command; 17] = [
     &sbatch::COMMAND,
     &srun::COMMAND,
     &salloc::COMMAND,
@@ -52,6 +57,10 @@ const ALL: [&cli::Command; 13] = [
     &sstat::COMMAND,
     &seff::COMMAND,
     &sdiag::COMMAND,
+    &sacctmgr::COMMAND,
+    &sshare::COMMAND,
+    &sprio::COMMAND,
+    &sreport::COMMAND,
 ];
 
 /// The names that [`run`] answers to.
@@ -72,6 +81,11 @@ pub fn run(command: &str, args: Vec<OsString>) -> Option<ExitCode> {
 /// Runs `muster rsh` with the arguments after its name.
 pub fn rsh(args: Vec<OsString>) -> ExitCode {
     srun::rsh::COMMAND.run(args)
+}
+
+/// Runs `muster why` with the arguments after its name.
+pub fn why(args: Vec<OsString>) -> ExitCode {
+    why::COMMAND.run(args)
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ const OPTIONS: &[Opt] = &[
     works("-p --partition =NAME $SCANCEL_PARTITION", "Only jobs in this partition."),
     works("-q --qos =NAME $SCANCEL_QOS", "Only jobs with this QOS."),
     works("-Q --quiet", "Say nothing of jobs that are unknown or over."),
-    refused("-R --reservation =NAME", "Muster has no reservations yet"),
+    works("-R --reservation =NAME", "Only jobs in this reservation."),
     refused("--sibling =CLUSTER", "this cluster is in no federation"),
     works("-s --signal =SIGNAL", "Send this signal instead of cancelling."),
     works("-t --state =STATE $SCANCEL_STATE", "Only jobs in this state."),
@@ -97,6 +97,7 @@ fn filter(given: &Given) -> Result<Option<JobFilter>, Failure> {
         names: given.get("name").map(String::from).into_iter().collect(),
         accounts: given.list("account"),
         qos: given.list("qos"),
+        reservations: given.list("reservation"),
         wckeys: given.list("wckey"),
         nodes: job_row::chosen_nodes(given, "nodelist")?,
         ..JobFilter::default()

@@ -11,6 +11,10 @@ pub enum Kind {
     /// The digest.
     Blob = b'B',
     Counters = b'C',
+    /// The account, a NUL and the user.
+    Tally = b'D',
+    /// The budget's rule, encoded.
+    Spent = b'E',
     Format = b'F',
     /// The number of the last group.
     Group = b'G',
@@ -30,6 +34,8 @@ pub enum Kind {
     Spec = b'S',
     /// The job id, attempt and number.
     Step = b'T',
+    Accounts = b'U',
+    Reservations = b'V',
     /// The time of retirement, and the spec id.
     RetiredSpec = b'X',
 }

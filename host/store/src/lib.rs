@@ -91,6 +91,16 @@ impl Store {
                 }
                 Write::Partitions(updates) => group.put(Key::of(Kind::Partitions), Some(&updates))?,
                 Write::Roster(roster) => group.put(Key::of(Kind::Roster), Some(&roster))?,
+                Write::Accounts(accounts) => group.put(Key::of(Kind::Accounts), Some(&accounts))?,
+                Write::Tally(names, tally) => {
+                    let key = Key::of(Kind::Tally).bytes(names.0.as_bytes()).bytes(&[0]).bytes(names.1.as_bytes());
+                    group.put(key, tally.map(|tally| (names, tally)).as_ref())?
+                }
+                Write::Spent(rule, spent) => {
+                    let key = Key::of(Kind::Spent).bytes(&rmp_serde::to_vec(&rule)?);
+                    group.put(key, spent.map(|spent| (rule, spent)).as_ref())?
+                }
+                Write::Reservations(all) => group.put(Key::of(Kind::Reservations), Some(&all))?,
             }
         }
         self.0.commit(group, when_durable)
@@ -127,6 +137,10 @@ impl Store {
             nodes: self.0.all(Kind::Node)?,
             partitions: self.0.get(&Key::of(Kind::Partitions))?.unwrap_or_default(),
             roster: self.0.get(&Key::of(Kind::Roster))?,
+            accounts: self.0.get(&Key::of(Kind::Accounts))?.unwrap_or_default(),
+            tallies: self.0.all(Kind::Tally)?,
+            spent: self.0.all(Kind::Spent)?,
+            reservations: self.0.get(&Key::of(Kind::Reservations))?.unwrap_or_default(),
         })
     }
 

@@ -51,6 +51,20 @@ pub enum Request {
     UpdateNodes(NodeUpdate),
     /// Gives `Done`.
     UpdatePartition(PartitionUpdate),
+    /// Gives `Accounts`.
+    Accounts,
+    /// Gives `Done`.
+    UpdateAccounts(Box<accounts::AccountsUpdate>),
+    /// Gives `Reserved`.
+    Reserve(Box<ReservationChange>),
+    /// Gives `Shares`.
+    Shares,
+    /// Gives `Factors`, for those of these jobs that are queued.
+    Factors(JobFilter),
+    /// Has the starts of waiting jobs estimated, for the listings that follow. Gives `Done`.
+    Estimate,
+    /// Gives `Why`.
+    Why(JobRef),
     /// Reads `muster.toml` again. Gives `Done`.
     Reconfigure,
     /// Gives `Diagnostics`.
@@ -70,6 +84,7 @@ impl Request {
         match self {
             Self::Act { action: JobAction::Signal { .. } | JobAction::Requeue { .. }, .. } => false,
             Self::Act { action: JobAction::Update(update), .. } => update.extend_seconds.is_none(),
+            Self::Reserve(change) => matches!(**change, ReservationChange::Replace(..)),
             Self::Plugin(PluginRequest::Rollback(_))
             | Self::OrderStep(_, _, StepOrder::Signal(_) | StepOrder::Attach(_)) => false,
             _ => true,
@@ -123,6 +138,12 @@ pub enum Reply {
     Step(Box<Step>),
     Here(Host),
     Usage(Usage),
+    Accounts(std::sync::Arc<accounts::Accounts>),
+    /// The reservation's name.
+    Reserved(String),
+    Shares(Vec<ShareRow>),
+    Factors(Factors),
+    Why(Box<Why>),
     Diagnostics(Diagnostics),
     Plugins(Vec<PluginView>),
 }

@@ -1,71 +1,105 @@
-//! EASY backfill. The first job that waits in each partition gets a reservation, and a later job
-//! starts only if it leaves every reservation whole.
+//! Books a start for the first jobs that wait, and lets any later job start that delays none of them.
+//!
+//! With one booking for each partition this is EASY backfill, and with one for every job it is
+//! conservative.
 
-use muster_sdk::scheduler::{Claim, Ledger, Pass, Reason, Scheduler, Shape, Share, Window};
-use std::collections::BTreeMap;
+use muster_sdk::Settings;
+use muster_sdk::scheduler::{Candidate, Pass, Reason, Scheduler};
+use serde::Deserialize;
+use std::collections::{BTreeMap, BTreeSet};
 
-struct Backfill;
-
-struct Reservation {
-    window: Window,
-    /// What the reserved job leaves of each of its nodes.
-    spare: BTreeMap<u32, Vec<u64>>,
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "reservations is a number from 1 up, or \"all\"")]
+enum Depth {
+    Count(std::num::NonZeroU32),
+    Word(All),
 }
 
-#[derive(Default)]
-struct Reservations(Vec<Reservation>);
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum All {
+    All,
+}
 
-impl Reservations {
-    fn narrow(&self, ledger: &Ledger, shape: &Shape, window: Window, offers: &mut [Share]) {
-        for reservation in self.0.iter().filter(|reservation| reservation.window.overlaps(window)) {
-            for offer in &mut *offers {
-                if let Some(spare) = reservation.spare.get(&offer.node) {
-                    offer.units = offer.units.min(shape.capacity(ledger.node(offer.node), spare));
-                }
-            }
-        }
-    }
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Options {
+    reservations: Option<Depth>,
+}
 
-    fn deduct(&mut self, claims: &[(Window, Claim)]) {
-        for (window, claim) in claims {
-            for reservation in self.0.iter_mut().filter(|reservation| reservation.window.overlaps(*window)) {
-                for holding in &claim.holdings {
-                    let spare = reservation.spare.get_mut(&holding.node).into_iter().flatten();
-                    spare.zip(&holding.usage).for_each(|(spare, &used)| *spare = spare.saturating_sub(used));
-                }
-            }
+/// Each line has bookings of its own, so that a job which waits for a licence or a reservation
+/// does not leave the rest of its partition without one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Line {
+    Partition(u32),
+    Reservation(u32),
+    License(u32),
+}
+
+struct Backfill {
+    depth: u32,
+    /// The jobs that had a booking in the last pass.
+    booked: BTreeSet<u32>,
+}
+
+fn lines<'a>(job: &'a Candidate, pass: &'a Pass, licensed: bool) -> impl Iterator<Item = Line> + 'a {
+    job.shapes().filter_map(move |shape| {
+        if licensed {
+            return Some(shape.reservation.map_or(Line::Partition(shape.partition), Line::Reservation));
         }
-    }
+        let short = shape.licenses.iter().find(|wanted| wanted.count > pass.ledger().left(wanted.resource));
+        short.map(|license| Line::License(license.resource))
+    })
 }
 
 impl Scheduler for Backfill {
+    fn configure(&mut self, settings: &Settings) -> Result<(), String> {
+        self.depth = match settings.parse::<Options>()?.reservations {
+            None => 1,
+            Some(Depth::Count(count)) => count.get(),
+            Some(Depth::Word(All::All)) => u32::MAX,
+        };
+        Ok(())
+    }
+
     fn schedule(&mut self, pass: &mut Pass) {
-        let (mut reservations, mut reserved_partitions) = (Reservations::default(), Vec::new());
+        let (mut bookings, booked_before) = (BTreeMap::<Line, u32>::new(), std::mem::take(&mut self.booked));
         while let Some(job) = pass.next_job() {
-            let narrow = |ledger: &Ledger, shape: &Shape, window, offers: &mut Vec<Share>| {
-                reservations.narrow(ledger, shape, window, offers)
-            };
-            let partitions = || job.class.choices.iter().flatten().map(|shape| shape.partition);
-            if let Some(placement) = pass.fit(&job, narrow) {
-                if !reservations.0.is_empty() {
-                    reservations.deduct(&pass.claims(&job, &placement, pass.now()));
-                }
+            if let Some(placement) = pass.fit(&job, |_, _, _, _| {}) {
                 pass.start(&job, placement);
-            } else if !pass.has_licenses(&job) {
-                pass.wait(&job, Reason::Licenses, None);
-            } else if partitions().any(|partition| !reserved_partitions.contains(&partition)) {
-                let forecast = pass.forecast(&job, narrow);
-                pass.wait(&job, Reason::Resources, forecast.as_ref().map(|forecast| forecast.start));
-                let Some(forecast) = forecast else { continue };
-                let claims = pass.claims(&job, &forecast.placement, forecast.start);
-                let end = claims.iter().map(|(window, _)| window.end).max().unwrap_or(forecast.start);
-                let spare = forecast.free.into_iter().map(|free| (free.node, free.usage)).collect();
-                reservations.0.push(Reservation { window: Window { start: forecast.start, end }, spare });
-                reservations.deduct(&claims);
-                reserved_partitions.extend(partitions());
+                continue;
+            }
+            // A job keeps its booking while others borrow its limit, or it might never get both.
+            let allowed = pass.within_limits(&job);
+            if allowed && pass.preempt(&job) {
+                continue;
+            }
+            let licensed = pass.has_licenses(&job);
+            let count = |line| bookings.get(&line).copied().unwrap_or(0);
+            let ahead = lines(&job, pass, licensed).map(count).min().unwrap_or(u32::MAX);
+            let is_due = ahead < self.depth && (ahead == 0 || !pass.is_spent());
+            if !(is_due && (allowed || booked_before.contains(&job.id))) {
+                if !allowed {
+                    pass.book_limit(&job);
+                }
+                continue;
+            }
+            let forecast = pass.forecast(&job);
+            let reason = match (licensed, ahead) {
+                (false, _) => Reason::Licenses,
+                (true, 0) => Reason::Resources,
+                (true, _) => Reason::Priority,
+            };
+            pass.wait(&job, reason, forecast.as_ref().map(|forecast| forecast.start));
+            if let Some(forecast) = forecast {
+                for line in lines(&job, pass, licensed).collect::<BTreeSet<_>>() {
+                    *bookings.entry(line).or_default() += 1;
+                }
+                pass.book(&job, &forecast);
+                self.booked.insert(job.id);
             }
         }
     }
 }
 
-muster_sdk::export_scheduler!(Backfill);
+muster_sdk::export_scheduler!(Backfill { depth: 1, booked: BTreeSet::new() });

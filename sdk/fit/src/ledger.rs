@@ -1,6 +1,6 @@
 //! What every node has and what is free, and the check that a placement is possible.
 
-use crate::{Amount, CPUS, NodeSet, Shape, Share};
+use crate::{Amount, CPUS, Calendar, Cap, Charge, NodeSet, Shape, Share};
 use std::fmt;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,6 +31,8 @@ pub enum Misfit {
     Overbooked(u32),
     RequiredNodes,
     Licenses,
+    Limit,
+    Reserved,
 }
 
 impl fmt::Display for Misfit {
@@ -43,6 +45,8 @@ impl fmt::Display for Misfit {
             Self::Overbooked(node) => write!(f, "it overbooks node {node}"),
             Self::RequiredNodes => write!(f, "it lacks nodes that the job requires"),
             Self::Licenses => write!(f, "it overbooks a licence"),
+            Self::Limit => write!(f, "it passes a limit"),
+            Self::Reserved => write!(f, "a reservation forbids it"),
         }
     }
 }
@@ -60,6 +64,7 @@ pub struct Holding {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Claim {
     pub holdings: Vec<Holding>,
+    /// Licences, and the counters of limits.
     pub licenses: Vec<Amount>,
 }
 
@@ -76,8 +81,9 @@ struct Account {
 pub struct Ledger {
     accounts: Vec<Account>,
     open: NodeSet,
-    /// Total and used, by licence.
+    /// Total and used, by licence. A limit that jobs share is counted here too.
     licenses: Vec<(u64, u64)>,
+    pub calendar: Calendar,
 }
 
 impl Ledger {
@@ -125,11 +131,19 @@ impl Ledger {
         &self.licenses
     }
 
+    /// What is left of a licence or a limit.
+    pub fn left(&self, counter: u32) -> u64 {
+        self.licenses.get(counter as usize).map_or(0, |&(total, used)| total.saturating_sub(used))
+    }
+
     pub fn has_licenses(&self, wanted: &[Amount]) -> bool {
-        wanted.iter().all(|amount| {
-            let (total, used) = self.licenses.get(amount.resource as usize).copied().unwrap_or_default();
-            amount.count <= total.saturating_sub(used)
-        })
+        wanted.iter().all(|amount| amount.count <= self.left(amount.resource))
+    }
+
+    /// The first limit that leaves too little for even the smallest placement of `shape`.
+    pub fn short_limit(&self, shape: &Shape) -> Option<Amount> {
+        let mut limits = shape.least_counts().skip(shape.licenses.len());
+        limits.find(|least| least.count > self.left(least.resource))
     }
 
     /// The open nodes with room for some of `shape`, in rising order, each with its capacity.
@@ -155,7 +169,11 @@ impl Ledger {
             let usage = (0..node.total.len()).map(|resource| shape.usage(node, resource, units));
             Holding { node: index, usage: usage.collect() }
         };
-        Claim { holdings: shares.iter().map(holding).collect(), licenses: shape.licenses.clone() }
+        let holdings: Vec<_> = shares.iter().map(holding).collect();
+        let charged =
+            |charge: &Charge| Some(Amount { resource: charge.counter()?, count: charge.amount(&holdings) });
+        let licenses = shape.licenses.iter().copied().chain(shape.charges.iter().filter_map(charged)).collect();
+        Claim { holdings, licenses }
     }
 
     pub fn take(&mut self, claim: &Claim) {
@@ -180,7 +198,32 @@ impl Ledger {
             }
         }
         shape.spread.check(shares)?;
-        if self.has_licenses(&shape.licenses) { Ok(()) } else { Err(Misfit::Licenses) }
+        if !self.has_licenses(&shape.licenses) {
+            return Err(Misfit::Licenses);
+        }
+        if self.within_limits(shape, shares) { Ok(()) } else { Err(Misfit::Limit) }
+    }
+
+    /// Whether reservations allow that start at `now`.
+    pub fn check_calendar(&self, shape: &Shape, shares: &[Share], now: u64) -> Result<(), Misfit> {
+        let window = self.calendar.window(shape, now).ok_or(Misfit::Reserved)?;
+        let mut closed = self.calendar.in_the_way(shape, window);
+        let clashes = closed.any(|reserved| shares.iter().any(|share| reserved.nodes.contains(share.node)));
+        if clashes { Err(Misfit::Reserved) } else { Ok(()) }
+    }
+
+    pub fn within_limits(&self, shape: &Shape, shares: &[Share]) -> bool {
+        if shape.charges.is_empty() {
+            return true;
+        }
+        let holdings = self.claim(shape, shares).holdings;
+        shape.charges.iter().all(|charge| {
+            charge.amount(&holdings)
+                <= match charge.cap {
+                    Cap::Shared(counter) => self.left(counter),
+                    Cap::Each(most) => most,
+                }
+        })
     }
 
     fn adjust(&mut self, claim: &Claim, by: fn(u64, u64) -> u64) {

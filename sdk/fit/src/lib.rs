@@ -2,12 +2,18 @@
 //!
 //! Plugins plan with it and the host checks their plans with it, so the two cannot disagree.
 
+mod calendar;
+mod charge;
 mod ledger;
 mod node_set;
+mod prey;
 mod shape;
 mod spread;
 
+pub use calendar::{Calendar, Reserved, Window};
+pub use charge::{Cap, Charge, Meter};
 pub use ledger::{Claim, Holding, Ledger, Misfit, Node};
 pub use node_set::NodeSet;
+pub use prey::Prey;
 pub use shape::{Amount, CPUS, Class, Demand, MEMORY, Shape, end};
 pub use spread::{Quota, Share, Spread};

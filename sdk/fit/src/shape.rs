@@ -1,6 +1,6 @@
 //! What a job asks for, in counts.
 
-use crate::{Node, NodeSet, Spread};
+use crate::{Charge, Node, NodeSet, Spread};
 
 /// The index of CPUs among a node's resources.
 pub const CPUS: usize = 0;
@@ -42,6 +42,14 @@ pub struct Shape {
     pub exclusive: bool,
     pub all_memory: bool,
     pub licenses: Vec<Amount>,
+    /// One for each limit that its owner, account, QOS or partition has.
+    pub charges: Vec<Charge>,
+    /// It runs only while this is open, and ends with it.
+    pub reservation: Option<u32>,
+    /// Its partition's priority tier.
+    pub tier: u32,
+    /// The QOS whose jobs it may preempt.
+    pub preempts: Vec<u32>,
 }
 
 /// Jobs with the same request. Each needs any one choice, best first. A choice has one shape, or
@@ -49,6 +57,8 @@ pub struct Shape {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Class {
     pub choices: Vec<Vec<Shape>>,
+    /// Jobs of a higher precedence go first, whatever their priority.
+    pub precedence: u32,
 }
 
 /// When a job that starts at `start` ends at the latest. No limit counts as a year, so that older
@@ -58,6 +68,12 @@ pub fn end(start: u64, time_limit: u32) -> u64 {
 }
 
 impl Shape {
+    /// The least that it takes of each licence, and of each limit that jobs share.
+    pub fn least_counts(&self) -> impl Iterator<Item = Amount> + Clone {
+        let least = |charge: &Charge| Some(Amount { resource: charge.counter()?, count: charge.least });
+        self.licenses.iter().copied().chain(self.charges.iter().filter_map(least))
+    }
+
     /// What the demands come to, before any rounding up to cores or whole nodes.
     pub fn asked(&self, resource: usize, units: u32) -> u64 {
         let of = |demand: &Demand| {

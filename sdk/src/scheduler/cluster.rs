@@ -1,36 +1,55 @@
 //! The plugin's copy of the cluster, kept up by the host's changes.
 
 use super::queue::Queue;
+use super::timeline::{Key, Timeline};
 use super::wit;
-use muster_fit::{Amount, Claim, Class, Demand, Holding, Ledger, NodeSet, Shape};
+use muster_fit::{
+    Amount, Calendar, Cap, Charge, Claim, Class, Demand, Holding, NodeSet, Prey, Reserved, Shape, Window,
+};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 #[derive(Default)]
 pub struct Cluster {
-    pub ledger: Ledger,
+    pub timeline: Timeline,
     pub classes: FxHashMap<u32, Rc<Class>>,
     pub queue: Queue,
-    /// By end, then by job. Starts that a pass proposes count up from `1 << 32`.
-    pub running: BTreeMap<(u64, u64), Claim>,
+    /// The running jobs that may be preempted.
+    pub prey: BTreeMap<u32, Victim>,
     ends: FxHashMap<u32, u64>,
+}
+
+pub struct Victim {
+    pub prey: Prey,
+    pub end: u64,
+    pub frees: Claim,
+}
+
+fn key(job: u32, end: u64) -> Key {
+    (end, job.into())
 }
 
 impl Cluster {
     pub fn apply(&mut self, change: wit::Change) {
+        let ledger = &mut self.timeline.ledger;
         match change {
-            wit::Change::Node(node) => self.ledger.set_node(node.index, node.into()),
-            wit::Change::License(total) => self.ledger.set_license(amount(total)),
-            wit::Change::Class(class) => {
-                let choices = class.choices.into_iter().map(|parts| parts.into_iter().map(shape).collect());
-                self.classes.insert(class.id, Rc::new(Class { choices: choices.collect() }));
+            wit::Change::Node(node) => ledger.set_node(node.index, node.into()),
+            wit::Change::License(total) => ledger.set_license(amount(total)),
+            wit::Change::Reservations(all) => ledger.calendar = Calendar(all.into_iter().map(reserved).collect()),
+            wit::Change::Class(wit::Class { id, choices, precedence }) => {
+                let choices = choices.into_iter().map(|parts| parts.into_iter().map(shape).collect());
+                self.classes.insert(id, Rc::new(Class { choices: choices.collect(), precedence }));
+                self.queue.set_precedence(id, precedence);
             }
-            wit::Change::ClassGone(id) => drop(self.classes.remove(&id)),
+            wit::Change::ClassGone(id) => {
+                self.classes.remove(&id);
+                self.queue.set_precedence(id, 0);
+            }
             wit::Change::Rank(rank) => self.queue.set_rank(rank.group, rank.rank),
             wit::Change::Queued(job) => self.queue.insert(job),
             wit::Change::Unqueued(job) => self.queue.remove(job),
-            wit::Change::Running(wit::Running { job, end, holdings, licenses }) => {
+            wit::Change::Running(wit::Running { job, end, holdings, licenses, prey }) => {
                 self.end(job);
                 let holdings =
                     holdings.into_iter().map(|wit::Holding { node, usage }| Holding { node, usage });
@@ -38,8 +57,11 @@ impl Cluster {
                     holdings: holdings.collect(),
                     licenses: licenses.into_iter().map(amount).collect(),
                 };
-                self.ledger.take(&claim);
-                self.running.insert((end, job.into()), claim);
+                if let Some(wit::Prey { qos, tier, suspends, leaving, started }) = prey {
+                    let prey = Prey { qos, tier, suspends, leaving, started };
+                    self.prey.insert(job, Victim { prey, end, frees: prey.frees(&claim) });
+                }
+                self.timeline.begin(key(job, end), claim);
                 self.ends.insert(job, end);
             }
             wit::Change::Ended(job) => self.end(job),
@@ -47,10 +69,23 @@ impl Cluster {
     }
 
     fn end(&mut self, job: u32) {
-        if let Some(claim) = self.ends.remove(&job).and_then(|end| self.running.remove(&(end, job.into()))) {
-            self.ledger.release(&claim);
+        if let Some(end) = self.ends.remove(&job) {
+            self.timeline.end(key(job, end));
+            self.prey.remove(&job);
         }
     }
+}
+
+fn reserved(wit::Reserved { id, nodes, start, end, period, maintenance }: wit::Reserved) -> Reserved {
+    Reserved { id, nodes: NodeSet::from_words(nodes), first: Window { start, end }, period, maintenance }
+}
+
+fn charge(wit::Charge { cap, per_job, per_node, rates, least }: wit::Charge) -> Charge {
+    let cap = match cap {
+        wit::Cap::Shared(counter) => Cap::Shared(counter),
+        wit::Cap::Each(most) => Cap::Each(most),
+    };
+    Charge { cap, per_job, per_node, rates: rates.into_iter().map(amount).collect(), least }
 }
 
 fn amount(wit::Amount { resource, count }: wit::Amount) -> Amount {
@@ -76,5 +111,9 @@ fn shape(shape: wit::Shape) -> Shape {
         exclusive: shape.exclusive,
         all_memory: shape.all_memory,
         licenses: shape.licenses.into_iter().map(amount).collect(),
+        charges: shape.charges.into_iter().map(charge).collect(),
+        reservation: shape.reservation,
+        tier: shape.tier,
+        preempts: shape.preempts,
     }
 }

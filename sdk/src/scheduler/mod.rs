@@ -4,7 +4,11 @@
 
 mod cluster;
 mod pass;
+mod preempt;
+mod profile;
 mod queue;
+mod search;
+mod timeline;
 
 use crate::Settings;
 use crate::bindings::Exported;
@@ -12,8 +16,8 @@ use crate::bindings::scheduler::exports::muster::plugin::schedule as wit;
 use cluster::Cluster;
 use std::cell::RefCell;
 
-pub use muster_fit::{Claim, Class, Ledger, Shape, Share};
-pub use pass::{Candidate, Forecast, Pass, Placement, Window};
+pub use muster_fit::{Claim, Class, Ledger, Shape, Share, Window};
+pub use pass::{Candidate, Forecast, Pass, Placement};
 pub use wit::Reason;
 
 pub trait Scheduler {

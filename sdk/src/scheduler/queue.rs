@@ -7,7 +7,9 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 
 /// A job's place: highest priority first, then lowest id.
-pub type Place = (Reverse<i64>, u32);
+type Place = (Reverse<i64>, u32);
+/// The place of a job that leads its class, after the class's precedence.
+pub type Head = (Reverse<u32>, Place);
 
 #[derive(Default)]
 pub struct Queue {
@@ -16,7 +18,9 @@ pub struct Queue {
     /// For each class, the first job of each group.
     classes: FxHashMap<u32, BTreeSet<Place>>,
     /// The first job of each class.
-    heads: BTreeSet<Place>,
+    heads: BTreeSet<Head>,
+    /// By class, where it is not 0.
+    precedences: FxHashMap<u32, u32>,
 }
 
 #[derive(Default)]
@@ -57,12 +61,23 @@ impl Queue {
         }
     }
 
+    pub fn set_precedence(&mut self, class: u32, precedence: u32) {
+        let old = match precedence {
+            0 => self.precedences.remove(&class),
+            _ => self.precedences.insert(class, precedence),
+        };
+        if let Some(&first) = self.classes.get(&class).and_then(BTreeSet::first) {
+            let head = |precedence| Some((Reverse(precedence), first));
+            replace(&mut self.heads, head(old.unwrap_or(0)), head(precedence));
+        }
+    }
+
     pub fn get(&self, job: u32) -> Option<Queued> {
         self.jobs.get(&job).copied()
     }
 
     /// The first job from `start` on that leads its class.
-    pub fn head_from(&self, start: Bound<Place>) -> Option<Place> {
+    pub fn head_from(&self, start: Bound<Head>) -> Option<Head> {
         self.heads.range((start, Bound::Unbounded)).next().copied()
     }
 
@@ -83,16 +98,18 @@ impl Queue {
             return;
         }
         let firsts = self.classes.entry(class).or_default();
-        let old_head = firsts.first().copied();
+        let precedence = Reverse(self.precedences.get(&class).copied().unwrap_or(0));
+        let head = |firsts: &BTreeSet<Place>| firsts.first().map(|&first| (precedence, first));
+        let old_head = head(firsts);
         replace(firsts, before, after);
-        replace(&mut self.heads, old_head, firsts.first().copied());
+        replace(&mut self.heads, old_head, head(firsts));
         if firsts.is_empty() {
             self.classes.remove(&class);
         }
     }
 }
 
-fn replace(set: &mut BTreeSet<Place>, old: Option<Place>, new: Option<Place>) {
+fn replace<T: Ord>(set: &mut BTreeSet<T>, old: Option<T>, new: Option<T>) {
     if old != new {
         if let Some(old) = old {
             set.remove(&old);
@@ -106,7 +123,7 @@ mod tests {
     use super::*;
 
     fn heads(queue: &Queue) -> Vec<u32> {
-        queue.heads.iter().map(|place| place.1).collect()
+        queue.heads.iter().map(|(_, place)| place.1).collect()
     }
 
     #[test]
@@ -118,6 +135,8 @@ mod tests {
         assert_eq!(heads(&queue), [2, 4]);
         queue.set_rank(1, 6);
         assert_eq!(heads(&queue), [4, 3]);
+        queue.set_precedence(0, 1);
+        assert_eq!(heads(&queue), [3, 4]);
         queue.remove(3);
         queue.remove(4);
         queue.insert(Queued { job: 2, class: 0, group: 0, key: 5, count: 1 });

@@ -20,8 +20,8 @@ use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-/// The one built-in plugin that a new cluster leaves out, since `backfill` has its place.
-const SPARE: &str = "fifo";
+/// The built-in plugins that a new cluster leaves out, since others have their places.
+const SPARE: [&str; 3] = ["fifo", "age", "responsive"];
 /// How long the planner rests when even the built-in plugin fails.
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -171,7 +171,7 @@ impl Plugins {
     }
 
     fn defaults(&self) -> Vec<PluginVersion> {
-        self.built_in.iter().filter(|plugin| plugin.name != SPARE).cloned().collect()
+        self.built_in.iter().filter(|plugin| !SPARE.contains(&plugin.name.as_str())).cloned().collect()
     }
 
     fn give_way(&self, roster: &mut Roster, plugin: &PluginVersion, reason: String) -> bool {

@@ -1,8 +1,10 @@
 //! Refusals that say which request cannot be met, and what the limit is.
 
 use super::Needs;
+use crate::accounts::words;
 use crate::cluster::Cluster;
 use muster_fit::{Amount, CPUS, MEMORY, Shape};
+use muster_model::accounts::Resource;
 use muster_model::config::Partition;
 use muster_model::constraint::Constraint;
 use muster_model::plan::FIRST_GRES;
@@ -187,6 +189,7 @@ fn conditions(needs: &Needs) -> String {
         text("constraint", &needs.constraint),
         text("exclude", &needs.excluded_nodes),
         text("nodelist", &needs.required_nodes),
+        text("reservation", &needs.reservation.as_ref().map(|(name, _)| name.clone())),
         number("tmp", needs.min_tmp_mib),
         number("sockets-per-node", needs.min_sockets.into()),
         number("cores-per-socket", needs.min_cores_per_socket.into()),
@@ -196,18 +199,11 @@ fn conditions(needs: &Needs) -> String {
     if given.is_empty() { "the request".into() } else { given.join(" and ") }
 }
 
-fn quantity(count: u64, resource: usize, cluster: &Cluster) -> String {
-    let plural = if count == 1 { "" } else { "s" };
-    match resource.checked_sub(FIRST_GRES).map(|at| &cluster.resources[at]) {
-        None if resource == CPUS => format!("{count} CPU{plural}"),
-        None => format!("{count} MiB of memory"),
-        Some(gres) => {
-            let model = gres.model.as_ref().map(|model| format!("{model} ")).unwrap_or_default();
-            if gres.name == "gpu" {
-                format!("{count} {model}GPU{plural}")
-            } else {
-                format!("{count} {model}{}", gres.name)
-            }
-        }
-    }
+pub fn quantity(count: u64, resource: usize, cluster: &Cluster) -> String {
+    let resource = match resource.checked_sub(FIRST_GRES).map(|at| &cluster.resources[at]) {
+        None if resource == CPUS => Resource::Cpu,
+        None => Resource::Memory,
+        Some(gres) => Resource::Gres { name: gres.name.clone(), model: gres.model.clone() },
+    };
+    words::held(count, &resource)
 }

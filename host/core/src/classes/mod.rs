@@ -1,6 +1,7 @@
 //! Turns requests into the classes that schedulers reason about, once for each distinct request.
 
 mod explain;
+mod limits;
 mod needs;
 mod shapes;
 
@@ -12,6 +13,7 @@ use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use explain::quantity;
 pub use needs::Needs;
 pub use shapes::Layout;
 
@@ -24,6 +26,9 @@ pub struct Resolved {
     pub layouts: Vec<Vec<Layout>>,
     /// For each part, the least that it takes.
     pub sizes: Vec<Size>,
+    /// The least that it is billed, and the highest priority among its partitions.
+    pub billing: u32,
+    pub partition_priority: u32,
     /// Why the request can no longer be met.
     pub problem: Option<Refusal>,
 }
@@ -81,6 +86,7 @@ impl Classes {
         if !std::mem::take(&mut cluster.reshaped) {
             return;
         }
+        cluster.measure(changes);
         for (&id, entry) in &mut self.entries {
             let resolved = shapes::resolve(&entry.parts, cluster);
             if resolved != entry.resolved {

@@ -1,5 +1,6 @@
 //! The part of a request that bears on where and when a job can run.
 
+use crate::accounts::StandingRef;
 use muster_model::{
     GresRequest, JobRequest, LicenseRequest, Memory, NodeCount, Per, Refusal, RefusalCode, TimeLimit,
 };
@@ -28,11 +29,16 @@ pub struct Needs {
     pub exclusive: bool,
     pub overcommit: bool,
     pub max_switches: Option<u32>,
+    pub standing: StandingRef,
+    /// With whether the job's owner and account may use it.
+    pub reservation: Option<(String, bool)>,
+    /// It has preempted jobs, and must be the first to have what they free.
+    pub preempting: bool,
 }
 
 impl Needs {
     /// A job is `patient` until it has waited as long as it would for few switches.
-    pub fn of(request: &JobRequest, patient: bool) -> Self {
+    pub fn of(request: &JobRequest, patient: bool, standing: StandingRef, may_use_reservation: bool) -> Self {
         let text = |value: &Option<String>| value.clone().filter(|text| !text.is_empty());
         let mut needs = Self {
             partitions: request.partitions().to_vec(),
@@ -57,6 +63,9 @@ impl Needs {
             exclusive: request.exclusive.unwrap_or(false),
             overcommit: request.overcommit.unwrap_or(false),
             max_switches: request.switches.filter(|_| patient).map(|switches| switches.count),
+            standing,
+            reservation: request.reservation.clone().map(|name| (name, may_use_reservation)),
+            preempting: false,
         };
         for asked in request.licenses() {
             match needs.licenses.iter_mut().find(|known| known.name == asked.name) {

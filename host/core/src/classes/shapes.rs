@@ -1,6 +1,6 @@
 //! From a request to the shapes in which it could run.
 
-use super::{Needs, Resolved, explain};
+use super::{Needs, Resolved, explain, limits};
 use crate::cluster::Cluster;
 use muster_fit::{CPUS, Class, Demand, MEMORY, NodeSet, Quota, Shape, Spread};
 use muster_model::config::PartitionState;
@@ -12,6 +12,9 @@ use std::sync::Arc;
 const MAX_SIZES: u32 = 16;
 /// The most shapes that one request may come to.
 const MAX_CHOICES: usize = 256;
+/// Precedences above every partition's tier.
+const IN_RESERVATION: u32 = 1 << 16;
+const PREEMPTING: u32 = 1 << 17;
 
 /// How a job's tasks follow from its units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +46,14 @@ pub fn resolve(parts: &[Needs], cluster: &Cluster) -> Resolved {
     let least = |choices: &Vec<Choice>| {
         choices.iter().map(|choice| size(choice, cluster)).min_by_key(|size| size.nodes)
     };
-    let sizes = possible.iter().filter_map(least).collect();
+    let sizes: Vec<Size> = possible.iter().filter_map(least).collect();
+    let billing = |(choices, size): (&Vec<Choice>, &Size)| limits::billing(&choices[0].0, cluster).unwrap_or(size.cpus.into());
+    let billing = possible.iter().zip(&sizes).map(billing).sum::<f64>() as u32;
+    let partitions = possible[0].iter().map(|(shape, _)| &cluster.partitions[shape.partition as usize].0);
+    let partition_priority = partitions.clone().map(|partition| partition.factor()).max().unwrap_or(0).into();
+    let precedence = u32::from(partitions.map(|partition| partition.tier()).max().unwrap_or(0))
+        + IN_RESERVATION * u32::from(parts[0].reservation.is_some())
+        + PREEMPTING * u32::from(parts[0].preempting);
     let starts_jobs = |(shape, _): &Choice| {
         matches!(
             cluster.partitions[shape.partition as usize].0.state,
@@ -68,14 +78,15 @@ pub fn resolve(parts: &[Needs], cluster: &Cluster) -> Resolved {
         }
     }
     let (choices, layouts) = open.into_iter().map(|parts| parts.into_iter().unzip()).unzip();
-    Resolved { class: Arc::new(Class { choices }), layouts, sizes, problem: None }
+    Resolved { class: Arc::new(Class { choices, precedence }), layouts, sizes, billing, partition_priority, problem: None }
 }
 
 /// The shapes that some idle nodes could hold, best first. There is at least one.
 fn choices(needs: &Needs, cluster: &Cluster) -> Result<Vec<Choice>, Refusal> {
     let needs = &needs.reconciled()?;
-    let partitions =
+    let mut partitions =
         needs.partitions.iter().map(|name| cluster.partition(name)).collect::<Result<Vec<_>, _>>()?;
+    partitions.sort_by_key(|&index| std::cmp::Reverse(cluster.partitions[index as usize].0.tier()));
     let parse = |text: &Option<String>| {
         let Some(text) = text else { return Ok(None) };
         let constraint: Constraint =
@@ -123,6 +134,12 @@ fn in_partition(
     cluster: &Cluster,
 ) -> Result<Vec<Choice>, Refusal> {
     let (partition, members) = &cluster.partitions[index as usize];
+    let standing = &needs.standing.0;
+    let access = standing.partitions.get(index as usize);
+    if let Some(denied) = access.and_then(|access| access.denied.clone()) {
+        return Err(denied);
+    }
+    let reservation = needs.reservation.as_ref().map(|(name, allowed)| cluster.usable_reservation(name, *allowed)).transpose()?;
     if let Some(most) = partition.max_time.filter(|&most| needs.time_limit > most) {
         let detail = format!(
             "the job asks for {}; partition {} allows at most {most}.",
@@ -142,6 +159,7 @@ fn in_partition(
     let suits = |&node: &u32| {
         let hardware = &cluster.nodes[node as usize].hardware;
         !excluded.contains(node)
+            && reservation.is_none_or(|reservation| reservation.nodes.contains(node))
             && shortlist.as_ref().is_none_or(|shortlist| shortlist.contains(node))
             && hardware.tmp_mib >= needs.min_tmp_mib
             && hardware.sockets >= needs.min_sockets
@@ -184,16 +202,23 @@ fn in_partition(
             .iter()
             .map(|asked| explain::license(asked, cluster))
             .collect::<Result<_, _>>()?,
+        reservation: reservation.map(|reservation| reservation.id),
+        tier: partition.tier().into(),
+        preempts: standing.preempts.clone(),
         ..Shape::default()
     };
-    let (mut found, mut unfit) = (Vec::new(), None);
+    let (mut found, mut unfit, mut breach) = (Vec::new(), None, None);
     for eligible in pools {
         let forms = Form::all(needs, least, most, eligible.len())
             .map_err(|nodes| explain::too_many_nodes(nodes, most, partition))?;
         for form in forms.into_iter().take(MAX_CHOICES - found.len()) {
-            let shape = form.shape(needs, Shape { eligible: eligible.clone(), ..base.clone() }, cluster)?;
+            let mut shape = form.shape(needs, Shape { eligible: eligible.clone(), ..base.clone() }, cluster)?;
             if !shape.spread.could_fit(&cluster.ledger.idle_offers(&shape, true)) {
                 unfit = Some(shape);
+                continue;
+            }
+            if let Some(Err(refusal)) = access.map(|access| limits::apply(&mut shape, access, cluster)) {
+                breach = Some(refusal);
                 continue;
             }
             found.push((shape, form.layout));
@@ -202,10 +227,10 @@ fn in_partition(
             }
         }
     }
-    match unfit.filter(|_| found.is_empty()) {
-        Some(shape) => Err(explain::unfit(needs, &shape, cluster)),
-        None => Ok(found),
+    if !found.is_empty() {
+        return Ok(found);
     }
+    breach.or_else(|| Some(explain::unfit(needs, &unfit?, cluster))).map_or(Ok(found), Err)
 }
 
 /// One way to lay a request out, before its resources are counted.

@@ -1,6 +1,7 @@
 //! Reading a configuration, and checking that it makes sense.
 
 use super::{Config, DeclaredGres, Emulation, NodeGroup, Partition};
+use crate::accounts::Resource;
 use crate::hostlist::{self, HostlistError};
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -10,6 +11,7 @@ const MAX_CPUS: u64 = 65_535;
 /// One pebibyte.
 const MAX_MEMORY_MIB: u64 = 1 << 30;
 const MAX_GPUS: u64 = 1024;
+const MAX_BILLING_WEIGHT: f64 = 1e6;
 const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -199,6 +201,14 @@ fn check_group(place: &str, group: &NodeGroup) -> Result<(), ConfigError> {
 fn check_limits(place: &str, partition: &Partition) -> Result<(), ConfigError> {
     if let (Some(default), Some(max)) = (partition.default_time, partition.max_time) {
         require(default <= max, place, || format!("default_time {default} is above max_time {max}"))?;
+    }
+    for (name, weight) in &partition.billing_weights {
+        require(Resource::named(name).is_some_and(|resource| resource != Resource::Billing), place, || {
+            format!("billing_weights names {name:?}, which is none of cpu, mem, node, gres/NAME and license/NAME")
+        })?;
+        require((0.0..=MAX_BILLING_WEIGHT).contains(weight), place, || {
+            format!("the billing weight of {name} is {weight}; it must be from 0 to {MAX_BILLING_WEIGHT}")
+        })?;
     }
     check_range(place, "max_nodes", partition.max_nodes.unwrap_or(1).into(), u32::MAX.into())?;
     check_defaults(

@@ -65,6 +65,12 @@ pub struct Settings {
     pub history_days: u32,
     /// The longest that `--switches` may delay a job.
     pub max_switch_wait_seconds: u32,
+    /// Whether a user who is in no account is refused. Otherwise they are charged to the root.
+    pub require_account: bool,
+    /// 0 is no decay.
+    pub usage_half_life_hours: u32,
+    /// For the jobs of a QOS that another preempts, if neither it nor their partition says.
+    pub preempt_mode: PreemptMode,
     pub default_memory_per_cpu_mib: Option<u64>,
     pub default_memory_per_node_mib: Option<u64>,
     pub default_memory_per_gpu_mib: Option<u64>,
@@ -83,6 +89,9 @@ impl Default for Settings {
             keep_finished_seconds: 300,
             history_days: 400,
             max_switch_wait_seconds: 300,
+            require_account: false,
+            usage_half_life_hours: 7 * 24,
+            preempt_mode: PreemptMode::Requeue,
             default_memory_per_cpu_mib: None,
             default_memory_per_node_mib: None,
             default_memory_per_gpu_mib: None,
@@ -113,6 +122,50 @@ pub struct Partition {
     pub default_memory_per_node_mib: Option<u64>,
     pub default_memory_per_gpu_mib: Option<u64>,
     pub default_cpus_per_gpu: Option<u32>,
+    /// An empty list allows all. An account stands for those beneath it too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_accounts: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deny_accounts: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_qos: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deny_qos: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_groups: Vec<String>,
+    /// Its limits hold for every job in the partition.
+    pub qos: Option<String>,
+    /// Jobs of a higher tier go first. 1 if not given.
+    pub priority_tier: Option<u16>,
+    /// For the priority plugin. 1 if not given.
+    pub priority_factor: Option<u16>,
+    /// What a job of a higher tier may do to its jobs.
+    pub preempt_mode: Option<PreemptMode>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub grace_seconds: u32,
+    /// By resource, as `cpu`, `mem`, `node`, `gres/NAME` or `license/NAME`. Memory counts in GiB.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub billing_weights: BTreeMap<String, f64>,
+}
+
+impl Partition {
+    pub fn tier(&self) -> u16 {
+        self.priority_tier.unwrap_or(1)
+    }
+
+    pub fn factor(&self) -> u16 {
+        self.priority_factor.unwrap_or(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PreemptMode {
+    Off,
+    /// A job that cannot be requeued is cancelled.
+    Requeue,
+    Cancel,
+    Suspend,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -31,6 +31,12 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "HOST COMMAND")]
         words: Vec<OsString>,
     },
+    /// Say what a job waits for, when it should start, and what would start it sooner
+    #[command(disable_help_flag = true)]
+    Why {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "JOB")]
+        words: Vec<OsString>,
+    },
     /// For pam_exec: refuse a login by a user who has no job on this node, and end it with their last job
     Adopt(muster::adopt::Command),
 }
@@ -72,6 +78,7 @@ fn run() -> ExitCode {
         Command::Plugin(command) => command.run(),
         Command::Dev(command) => command.run(),
         Command::Rsh { words } => return muster_slurm::rsh(words),
+        Command::Why { words } => return muster_slurm::why(words),
         Command::Adopt(command) => command.run(),
     };
     muster::exit_code("muster", outcome)

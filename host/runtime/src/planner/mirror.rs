@@ -3,8 +3,12 @@
 
 use muster_fit::{Amount, Class, Ledger};
 use muster_model::JobId;
-use muster_model::plan::{Change, GresPool, Group, Queued, ResourceName, Running, SwitchLinks};
+use muster_model::plan::{
+    Change, GresPool, Group, Member, Queued, ResourceName, Running, SwitchLinks, Yardsticks,
+};
+use muster_model::record::Tally;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
@@ -17,6 +21,9 @@ pub struct Mirror {
     pub running: FxHashMap<JobId, Arc<Running>>,
     switches: Vec<SwitchLinks>,
     pub groups: FxHashMap<u32, Group>,
+    yardsticks: Yardsticks,
+    members: BTreeMap<u32, Member>,
+    tallies: FxHashMap<u32, Arc<Tally>>,
 }
 
 impl Mirror {
@@ -30,6 +37,11 @@ impl Mirror {
             }
             Change::Switches(switches) => self.switches.clone_from(switches),
             Change::License(total) => self.ledger.set_license(*total),
+            Change::Calendar(calendar) => self.ledger.calendar.clone_from(calendar),
+            Change::Yardsticks(yardsticks) => self.yardsticks = *yardsticks,
+            Change::Member(id, Some(member)) => drop(self.members.insert(*id, *member)),
+            Change::Member(id, None) => drop((self.members.remove(id), self.tallies.remove(id))),
+            Change::Tally(id, tally) => drop(self.tallies.insert(*id, tally.clone())),
             Change::Class { id, class } => drop(self.classes.insert(*id, class.clone())),
             Change::ClassGone(id) => drop(self.classes.remove(id)),
             Change::Group(group) => drop(self.groups.insert(group.id, group.clone())),
@@ -65,15 +77,35 @@ impl Mirror {
         let licenses = (0..)
             .zip(self.ledger.licenses())
             .map(|(resource, &(count, _))| Change::License(Amount { resource, count }));
-        nodes
-            .chain([Change::Switches(self.switches.clone())])
+        self.shares()
+            .chain(nodes)
+            .chain([Change::Switches(self.switches.clone()), Change::Calendar(self.ledger.calendar.clone())])
             .chain(licenses)
             .chain(self.running.values().cloned().map(Change::Running))
             .chain(self.queue.values().copied().map(Change::Queued))
     }
 
+    /// The changes that only the priority plugin hears.
+    pub fn shares(&self) -> impl Iterator<Item = Change> {
+        let members = self.members.iter().map(|(&id, &member)| Change::Member(id, Some(member)));
+        let tallies = self.tallies.iter().map(|(&id, tally)| Change::Tally(id, tally.clone()));
+        [Change::Yardsticks(self.yardsticks)].into_iter().chain(members).chain(tallies)
+    }
+
     /// The same cluster with only these jobs queued.
     pub fn with_queue(&self, jobs: &[Queued]) -> Self {
-        Self { queue: jobs.iter().map(|job| (job.job, *job)).collect(), ..self.clone() }
+        Self {
+            ledger: self.ledger.clone(),
+            pools: self.pools.clone(),
+            resources: self.resources.clone(),
+            classes: self.classes.clone(),
+            queue: jobs.iter().map(|job| (job.job, *job)).collect(),
+            running: self.running.clone(),
+            switches: self.switches.clone(),
+            groups: self.groups.clone(),
+            yardsticks: self.yardsticks,
+            members: self.members.clone(),
+            tallies: self.tallies.clone(),
+        }
     }
 }

@@ -1,8 +1,12 @@
 //! Runs the priority, scheduler, topology and gres plugins over the core's changes.
 
+mod check;
+mod convert;
 mod devices;
 mod forecast;
 mod mirror;
+mod projection;
+mod ranker;
 mod team;
 mod topology;
 mod triage;
@@ -13,7 +17,7 @@ use muster_model::plan::{Change, Plan};
 use muster_model::{PluginSetup, Timestamp};
 use std::sync::Arc;
 
-pub use forecast::Forecaster;
+pub use forecast::{Explained, Forecaster};
 pub use team::{Fault, Team};
 pub(crate) use topology::TopologyLink;
 
@@ -58,9 +62,12 @@ impl Planner {
         self.gres = plugins;
     }
 
-    /// None while no team decides.
-    pub fn forecaster(&self) -> Option<Forecaster> {
-        Some(Forecaster { lineup: self.team.as_ref()?.lineup.clone(), mirror: self.mirror.with_queue(&[]) })
+    /// A copy of the cluster, with or without its queue, as it will be after the core's `untold`
+    /// changes. None while no team decides.
+    pub fn forecaster(&self, with_queue: bool, untold: &[Change]) -> Option<Forecaster> {
+        let mut mirror = if with_queue { self.mirror.clone() } else { self.mirror.with_queue(&[]) };
+        untold.iter().filter(|change| with_queue || !matches!(change, Change::Queued(_))).for_each(|change| mirror.apply(change));
+        Some(Forecaster { lineup: self.team.as_ref()?.lineup.clone(), mirror })
     }
 
     /// Must be followed by [`Self::install`] or [`Self::end_audition`].
@@ -120,7 +127,7 @@ impl Planner {
         match outcome {
             Ok((mut team, plan)) => {
                 pass.plan = plan;
-                (pass.plan.keys, pass.plan.ranks) = team.take_priorities();
+                pass.plan.priorities = team.take_priorities();
                 devices::assign(&self.mirror, &self.gres, pass);
                 self.team = Some(team);
             }

@@ -74,7 +74,7 @@ pub fn probe(lineup: &Lineup, mirror: &Mirror, passes: u64, now: Timestamp) -> R
                 job,
                 end: now.seconds() + 60,
                 claim,
-                gres: Vec::new(),
+                ..Running::default()
             })));
         }
         changes.extend(arrival.last().cloned());
@@ -95,7 +95,7 @@ fn plain_job(mirror: &Mirror, now: Timestamp) -> [Change; 3] {
         demands: vec![Demand { resource: muster_fit::CPUS as u32, per_unit: 1, ..Demand::default() }],
         ..Shape::default()
     };
-    trial_job(Arc::new(Class { choices: vec![vec![shape]] }), now)
+    trial_job(Arc::new(Class { choices: vec![vec![shape]], precedence: 0 }), now)
 }
 
 /// The arrival of a job that exists only for the planner.
@@ -104,7 +104,7 @@ pub fn trial_job(class: Arc<Class>, now: Timestamp) -> [Change; 3] {
     let (time_limit, nodes, cpus) =
         shape.map_or((0, 0, 0), |shape| (shape.time_limit, shape.spread.min_nodes, shape.spread.units));
     [
-        Change::Group(Group { id: PLAIN, uid: 0, account: None, qos: None }),
+        Change::Group(Group { id: PLAIN, ..Group::default() }),
         Change::Class { id: PLAIN, class },
         Change::Queued(Queued {
             job: JobId(PLAIN),
@@ -112,10 +112,11 @@ pub fn trial_job(class: Arc<Class>, now: Timestamp) -> [Change; 3] {
             group: PLAIN,
             count: 1,
             eligible: now,
-            nice: 0,
             time_limit,
             nodes,
             cpus,
+            billing: cpus,
+            ..Queued::default()
         }),
     ]
 }

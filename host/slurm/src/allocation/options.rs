@@ -7,7 +7,7 @@ const NO_POWER: &str = "Muster does not set clock speeds or power caps";
 const NO_SPECIAL_CORES: &str = "no cores are set aside for the system";
 
 pub const OPTIONS: &[Opt] = &[
-    works("-A --account =NAME $SBATCH_ACCOUNT", "Stored and shown. Accounts are not enforced."),
+    works("-A --account =NAME $SBATCH_ACCOUNT", "The account that the job is charged to."),
     no_effect("--acctg-freq =LIST $SBATCH_ACCTG_FREQ", "use is measured, not sampled"),
     refused("--bb =SPEC $SBATCH_BURST_BUFFER", "there are no burst buffers"),
     refused("--bbf =FILE", "there are no burst buffers"),
@@ -107,9 +107,9 @@ pub const OPTIONS: &[Opt] = &[
     works("--prefer =FEATURES", "A constraint that is dropped if the job can start only without it."),
     no_effect("--priority =NUMBER", "the priority plugin decides; see --nice"),
     no_effect("--profile =LIST $SBATCH_PROFILE", "no profiles are gathered"),
-    works("-q --qos =NAME $SBATCH_QOS", "Stored and shown. QOS are not enforced."),
+    works("-q --qos =NAME $SBATCH_QOS", "The QOS, which gives the job a priority, limits and the right to preempt."),
     refused("--reboot", "nodes are never rebooted for a job"),
-    refused("--reservation =NAME $SBATCH_RESERVATION", "Muster has no reservations yet"),
+    works("--reservation =NAME $SBATCH_RESERVATION", "Run on the nodes of this reservation, while it is open."),
     refused("--resv-ports [=COUNT]", "no ports are set aside for jobs"),
     no_effect("--segment =SIZE", "there is no block topology; see --switches"),
     works(

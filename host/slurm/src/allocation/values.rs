@@ -86,6 +86,7 @@ pub fn set(request: &mut JobRequest, option: &str, value: &str) -> Result<(), Ca
         "prefer" => request.prefer = value.parse::<Constraint>().map(|_| text)?,
         "qos" => request.qos = text,
         "requeue" => request.requeue = Some(value != "0"),
+        "reservation" => request.reservation = text,
         "signal" => request.signal = Some(signal::warning(value)?),
         "sockets-per-node" => request.min_sockets = count_or_any(value)?,
         "switches" => request.switches = switches(value)?,

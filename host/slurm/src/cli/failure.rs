@@ -61,6 +61,10 @@ impl Failure {
 
     /// `lead` goes before Slurm's words for the refusal.
     pub fn refusal(lead: &str, Refusal { code, detail }: Refusal) -> Self {
+        let detail = match code {
+            RefusalCode::Breach(breach) => format!("{}: {detail}", crate::spelling::breach::code(breach)),
+            _ => detail,
+        };
         Self::Error { headline: format!("{lead}{}", words::refusal(code)), detail, code: Some(code) }
     }
 

@@ -18,6 +18,10 @@ fn look_up(database: &str, key: &str) -> Option<(String, u32)> {
     Some((fields.next()?.to_owned(), fields.nth(1)?.parse().ok()?))
 }
 
+pub fn own_name() -> Option<String> {
+    look_up("passwd", &me().to_string()).map(|(name, _)| name)
+}
+
 /// Takes no number for a name.
 pub fn uid_of_name(name: &str) -> Option<u32> {
     look_up("passwd", name).filter(|(found, _)| found == name).map(|(_, uid)| uid)

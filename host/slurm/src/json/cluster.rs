@@ -4,7 +4,7 @@ use crate::node_state::{self, NodeState};
 use crate::spelling::words;
 use crate::switch_tree::Tier;
 use muster_model::config::Partition;
-use muster_model::{ClusterView, Diagnostics, LicenseView, NodeView, TimeLimit, Timings, hostlist};
+use muster_model::{ClusterView, Diagnostics, LicenseView, NodeView, Reservation, Timestamp, TimeLimit, Timings, hostlist};
 use serde_json::{Value, json};
 
 pub fn node(node: &NodeView, partitions: &[&str]) -> Value {
@@ -48,6 +48,22 @@ pub fn partition(partition: &Partition) -> Value {
         "max_time": partition.max_time.and_then(TimeLimit::seconds),
         "max_nodes": partition.max_nodes,
         "exclusive": partition.exclusive,
+        "priority_tier": partition.tier(),
+        "preempt_mode": words::preempt_mode(partition.preempt_mode),
+    })
+}
+
+pub fn reservation(reservation: &Reservation, now: Timestamp) -> Value {
+    let window = reservation.window(now).unwrap_or_default();
+    json!({
+        "name": reservation.name,
+        "start": window.start,
+        "end": window.end,
+        "active": reservation.is_open(now),
+        "node_list": reservation.nodes,
+        "users": reservation.users,
+        "accounts": reservation.accounts,
+        "flags": crate::scontrol::reservation::flags(reservation),
     })
 }
 

@@ -37,6 +37,7 @@ pub fn job(row: &JobRow) -> Value {
         "gid": owner.gid,
         "account": request.account,
         "qos": request.qos,
+        "reservation": request.reservation,
         "wckey": request.wckey,
         "comment": request.comment,
         "admin_comment": job.admin_comment,

@@ -103,6 +103,10 @@ pub fn print_licenses(licenses: &[&LicenseView]) -> Outcome {
     Document::new().list("licenses", licenses.iter().copied().map(cluster::license)).print()
 }
 
+pub fn print_reservations(all: &[&muster_model::Reservation], now: muster_model::Timestamp) -> Outcome {
+    Document::new().list("reservations", all.iter().map(|each| cluster::reservation(each, now))).print()
+}
+
 pub fn print_config(view: &ClusterView) -> Outcome {
     Document::new().object("config", &cluster::config(view)).print()
 }
@@ -146,6 +150,7 @@ mod tests {
             cluster::node(&node, &[]),
             cluster::partition(&Default::default()),
             cluster::switch(&Tier { switch: &Default::default(), level: 0, nodes: Vec::new() }),
+            cluster::reservation(&Default::default(), Timestamp(0)),
             cluster::license(&Default::default()),
             cluster::config(&Default::default()),
             cluster::statistics(&Default::default()),

@@ -203,6 +203,18 @@ impl<R> Layout<R> {
         }
     }
 
+    /// Adds the rows to `text` in the order given, under a header unless `--noheader` says not, and prints it.
+    pub fn print<'a>(&self, given: &Given, mut text: Text, rows: impl IntoIterator<Item = &'a R>) -> crate::cli::Outcome {
+        if !given.has("noheader") {
+            self.write_header(&mut text);
+        }
+        for row in rows {
+            self.write_row(row, &mut text);
+            text.print_if_full()?;
+        }
+        text.print()
+    }
+
     pub fn write_row(&self, row: &R, text: &mut Text) {
         self.write_line(text, |column, text| self.write_cell(column, row, text));
     }

@@ -8,8 +8,15 @@ pub use layout::{Layout, Style};
 pub use order::Order;
 pub use text::{Text, print};
 
-use crate::cli::Outcome;
+use crate::cli::{Opt, Outcome, works};
 use std::ops::Range;
+
+/// For the commands that print tables of accounts.
+pub const TABLE_OPTIONS: &[Opt] = &[
+    works("-n --noheader", "Leave out the header."),
+    works("-p --parsable", "End each field with `|`."),
+    works("-P --parsable2", "Put `|` between fields."),
+];
 
 /// One thing that can be shown of a row `R`.
 pub struct Field<R> {
@@ -47,6 +54,11 @@ pub const fn fixed<R>(
     value: &'static str,
 ) -> Field<R> {
     Field { letter, names, title, width: 0, value: Value::Fixed(value), rank: None }
+}
+
+/// A column of a table with a rule beneath its header.
+pub const fn column<R>(names: &'static str, title: &'static str, width: i8, show: fn(&R, &mut Text)) -> Field<R> {
+    Field { width, ..field(' ', names, title, show) }
 }
 
 impl<R> Field<R> {

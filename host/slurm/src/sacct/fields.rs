@@ -91,7 +91,7 @@ pub static FIELDS: &[Field<JobRow>] = &[
     column("ReqMem", 10, |r, t| of_job(r, || t.put(r.mib(r.size().memory_mib)))),
     column("ReqNodes", 8, |r, t| t.number(r.size().nodes)),
     column("ReqTRES", 10, |r, t| of_job(r, || tres(r, r.requested_gres(), t))),
-    blank("Reservation", 20),
+    column("Reservation", 20, |r, t| of_job(r, || t.str(or_empty(&r.request().reservation)))),
     blank("ReservationId", 8),
     column("Restarts", 8, |r, t| of_job(r, || t.number(r.job.attempt))).ranked(|r| r.job.attempt.into()),
     column("Start", 19, start),
@@ -216,7 +216,7 @@ fn state(row: &JobRow, text: &mut Text) {
 
 /// The signal that stopped a job shows on its script's row, and not on its own.
 fn exit_code(row: &JobRow, text: &mut Text) {
-    let stopped = matches!(row.accounted_state(), JobState::Cancelled | JobState::Timeout);
+    let stopped = matches!(row.accounted_state(), JobState::Cancelled | JobState::Timeout | JobState::Preempted);
     write_exit(if stopped && !row.is_step() { (0, 0) } else { row.exit() }, text);
 }
 
@@ -227,7 +227,7 @@ fn write_exit((code, signal): (u8, u8), text: &mut Text) {
 }
 
 fn reason(row: &JobRow, text: &mut Text) {
-    text.raw(words::reason(row.job.reason));
+    text.raw(&words::reason(row.job.reason));
     if let Some(note) = &row.job.note {
         text.put(format_args!(": {note}"));
     }
@@ -236,7 +236,7 @@ fn reason(row: &JobRow, text: &mut Text) {
 /// Accounting sorts these by name.
 fn tres(row: &JobRow, gres: gres::Totals, text: &mut Text) {
     let Size { nodes, cpus, memory_mib, .. } = row.size();
-    of_job(row, || text.put(format_args!("billing={cpus},")));
+    of_job(row, || text.put(format_args!("billing={},", row.billing())));
     text.put(format_args!("cpu={cpus}{gres},mem={},node={nodes}", row.mib(memory_mib)));
 }
 

@@ -30,7 +30,7 @@ const OPTIONS: &[Opt] = &[
     works("-X --allocations", "Leave out the rows of scripts and steps."),
     works("-a --allusers", "Everyone's jobs, and not only your own."),
     works("--array", "One row for each task of an array, up to 1,000,000 in a record."),
-    refused("-x --associations =IDS", "Muster has no associations yet"),
+    refused("-x --associations =IDS", "associations have no numbers; see --accounts and --user"),
     works(
         "-B --batch-script",
         "Print the script of each job that `--jobs` names, while the controller keeps it.",

@@ -71,7 +71,7 @@ impl Selection {
             let constraint = request.constraint.as_ref().and_then(|text| text.parse::<Constraint>().ok());
             constraint.is_some_and(|constraint| constraint.features().any(|name| name == feature))
         };
-        let has_reason = |word: &String| word.eq_ignore_ascii_case(words::reason(row.job.reason));
+        let has_reason = |word: &String| word.eq_ignore_ascii_case(&words::reason(row.job.reason));
         let wanted = !self.impossible
             && (self.gids.is_empty() || self.gids.contains(&row.spec.owner.gid))
             && (self.reasons.is_empty() || self.reasons.iter().any(has_reason))

@@ -8,7 +8,7 @@ pub const MAX_PARTS: usize = 128;
 
 /// What a part of a heterogeneous job takes from the one before, unless it says otherwise.
 pub const CARRIED: &str = "account begin chdir comment deadline dependency error exclude hold input job-name \
-    kill-on-invalid-dep nice no-requeue open-mode output qos requeue signal time wckey";
+    kill-on-invalid-dep nice no-requeue open-mode output qos requeue reservation signal time wckey";
 
 pub struct CommandLine {
     /// Between the colons.

@@ -78,7 +78,7 @@ fn a_mistake_is_refused_with_its_cause_and_line() {
         ("#SBATCH --mem=1 --mem-per-gpu=1", "mutually exclusive"),
         ("#SBATCH -a 5-1", "Invalid job array specification"),
         ("#SBATCH --gpus-per-task=1", "say how many tasks"),
-        ("#SBATCH --reservation=r", "--reservation is not supported"),
+        ("#SBATCH --container=c", "--container is not supported"),
         ("#SBATCH --wrap=true", "batch script: --wrap"),
     ] {
         let failure = format!("{:?}", requests("", header).unwrap_err());

@@ -2,6 +2,7 @@
 
 mod act;
 mod record;
+pub mod reservation;
 mod show;
 mod show_cluster;
 mod show_job;
@@ -18,7 +19,7 @@ use std::io::IsTerminal;
 
 pub static COMMAND: Command = Command {
     name: "scontrol",
-    summary: "Show and change jobs, nodes and partitions. With no command, it reads commands from its input.",
+    summary: "Show and change jobs, nodes, partitions and reservations. With no command, it reads commands from its input.",
     operands: "[COMMAND [ARGUMENT]...]",
     options: &[OPTIONS, cli::QUERY, cli::CLUSTER, cli::FEDERATION, cli::HELP, cli::ABOUT],
     words: &[
@@ -27,6 +28,7 @@ pub static COMMAND: Command = Command {
         ("Keys of update JobId=IDS", update_keys::JOB),
         ("Keys of update NodeName=NODES", update_keys::NODE),
         ("Keys of update PartitionName=NAME", update_keys::PARTITION),
+        ("Keys of a reservation", reservation::KEYS),
     ],
     main,
 };
@@ -44,14 +46,14 @@ const OPTIONS: &[Opt] = &[
 /// A word that is cut short means the first that begins so.
 const VERBS: &[Opt] = &[
     works("show", "`show WHAT [NAME]`."),
-    works("update", "`update JobId=IDS|NodeName=NODES|PartitionName=NAME KEY=VALUE...`."),
+    works("update", "`update JobId=IDS|NodeName=NODES|PartitionName=NAME|ReservationName=NAME KEY=VALUE...`."),
     works("hold", "Keep these jobs, or those of `JobName=NAME`, from starting."),
     works("uhold", "Hold jobs so that their owner can release them."),
     works("release", "Let held jobs start."),
     works("requeue", "Stop jobs and queue them again."),
     works("requeuehold", "Stop jobs and queue them again, held."),
-    works("suspend", "Stop the processes of running jobs."),
-    works("resume", "Let suspended jobs go on."),
+    works("suspend", "Stop the processes of running jobs, and let other jobs have their CPUs."),
+    works("resume", "Let suspended jobs go on, as soon as their CPUs are free."),
     works("ping", "Say whether the controller answers."),
     works("reconfigure", "Read `muster.toml` again."),
     works("write", "`write batch_script JOB [FILE|-]`."),
@@ -60,7 +62,8 @@ const VERBS: &[Opt] = &[
     works("version", "Show the version."),
     works("help", "Show this help."),
     works("quit exit", "Stop reading commands."),
-    refused("create delete", "nodes and partitions come from muster.toml, and there are no reservations yet"),
+    works("create", "`create reservation KEY=VALUE...`. Nodes and partitions come from `muster.toml`."),
+    works("delete", "`delete ReservationName=NAME`."),
     refused("top", "the priority plugin orders the queue; see update Nice"),
     refused("notify", "Muster does not write messages into a job's output"),
     refused("listpids listjobs liststeps pidinfo", "the ids of processes are not gathered"),
@@ -82,22 +85,21 @@ fn main(args: Vec<String>) -> Outcome {
     let mut given = COMMAND.parse(args)?;
     let words = std::mem::take(&mut given.operands);
     let mut session = Session { daemon: Daemon::new(&given, "")?, json: json::is_asked(&given)?, given };
-    if !words.is_empty() {
-        return session.run(&words);
-    }
+    if words.is_empty() { converse("scontrol: ", |words| session.run(words)) } else { session.run(&words) }
+}
+
+/// Runs each line of the input as a command.
+pub fn converse(prompt: &str, mut run: impl FnMut(&[String]) -> Outcome) -> Outcome {
     let mut code = 0;
     loop {
         if std::io::stdin().is_terminal() {
-            crate::listing::print(b"scontrol: ")?;
+            crate::listing::print(prompt.as_bytes())?;
         }
         let mut line = String::new();
         if std::io::stdin().read_line(&mut line).map_err(Failure::error)? == 0 {
             return Err(Failure::Exit(code));
         }
-        match split_words(&line)
-            .map_err(|cause| Failure::error(cause.0))
-            .and_then(|words| session.run(&words))
-        {
+        match split_words(&line).map_err(|cause| Failure::error(cause.0)).and_then(|words| run(&words)) {
             Ok(()) => {}
             Err(Failure::Exit(0)) => return Err(Failure::Exit(code)),
             Err(failure) => code = failure.report(),
@@ -119,6 +121,8 @@ impl Session {
         match verb.name() {
             "show" => self.show(rest),
             "update" => self.update(rest),
+            "create" => self.create(rest),
+            "delete" => self.delete(rest),
             "hold" => self.act_on(verb, rest, JobAction::Hold { as_user: false }),
             "uhold" => self.act_on(verb, rest, JobAction::Hold { as_user: true }),
             "release" => self.act_on(verb, rest, JobAction::Release),

@@ -22,8 +22,8 @@ pub const ENTITIES: &[Opt] = &[
     works("hostnames", "Each name of a host list, or of `$SLURM_JOB_NODELIST`."),
     works("hostlist", "Names folded into a host list. They may be in a file, or in the input (`-`)."),
     works("hostlistsorted", "The same, sorted."),
-    works("reservations reservationname", "Say that there are none."),
-    refused("assoc_mgr cache", "Muster has no associations yet"),
+    works("reservations reservationname", "Every reservation, or one."),
+    refused("assoc_mgr cache", "see sacctmgr, sshare and `muster why`"),
     refused(
         "aliases bbstat burstbuffer daemons dwstat federation frontend slurmd",
         "Muster has nothing like it",
@@ -50,12 +50,7 @@ impl Session {
             "licenses" => self.show_licenses(&names, &mut records),
             "config" if self.json => json::print_config(&self.daemon.cluster(false)?),
             "config" => show_cluster::config(&self.daemon.cluster(false)?).print(),
-            "reservations" if self.json => json::print_names("reservations", &[]),
-            "reservations" if names.is_empty() => {
-                self.none("No reservations in the system", &mut records.text);
-                Ok(())
-            }
-            "reservations" => Err(not_found("Reservation", &names)),
+            "reservations" => self.show_reservations(&names, &mut records),
             "hostnames" => self.show_hostnames(names, &mut records.text),
             "hostlist" | "hostlistsorted" => {
                 self.show_hostlist(&names, entity.name() != "hostlist", &mut records.text)
@@ -159,6 +154,20 @@ impl Session {
             self.none("No licenses configured in Slurm.", &mut records.text);
         }
         chosen.into_iter().for_each(|license| show_cluster::license(license, records));
+        Ok(())
+    }
+
+    fn show_reservations(&mut self, list: &str, records: &mut Records) -> Outcome {
+        let cluster = self.daemon.cluster(true)?;
+        let chosen = positions("Reservation", cluster.reservations.iter().map(|each| &each.name), list)?;
+        let chosen: Vec<_> = chosen.into_iter().map(|at| &cluster.reservations[at]).collect();
+        if self.json {
+            return json::print_reservations(&chosen, cluster.now);
+        }
+        if chosen.is_empty() {
+            self.none("No reservations in the system", &mut records.text);
+        }
+        chosen.into_iter().for_each(|each| super::reservation::show(each, &cluster, records));
         Ok(())
     }
 

@@ -69,18 +69,23 @@ pub fn partition(cluster: &ClusterView, partition: &Partition, members: &[usize]
     let cpus: u64 = nodes.clone().map(|node| u64::from(node.hardware.cpus)).sum();
     let memory = size::mib(nodes.clone().map(|node| node.hardware.memory_mib).sum(), Units::Fitting);
     out.pair("PartitionName", &partition.name);
-    out.line().constant("AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL");
-    out.line().constant("AllocNodes=ALL").pair("Default", yes_or_no(partition.default)).constant("QoS=N/A");
+    let list = |names: &[String]| (!names.is_empty()).then(|| names.join(","));
+    out.line().pair("AllowGroups", or(list(&partition.allow_groups), "ALL"));
+    out.pair("AllowAccounts", or(list(&partition.allow_accounts), "ALL")).pair_if("DenyAccounts", list(&partition.deny_accounts));
+    out.pair("AllowQos", or(list(&partition.allow_qos), "ALL")).pair_if("DenyQos", list(&partition.deny_qos));
+    out.line().constant("AllocNodes=ALL").pair("Default", yes_or_no(partition.default));
+    out.pair("QoS", or(partition.qos.as_ref(), "N/A"));
     out.line().pair("DefaultTime", or(partition.default_time, "NONE"));
-    out.constant("DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO");
+    out.constant("DisableRootJobs=NO ExclusiveUser=NO").pair("GraceTime", partition.grace_seconds).constant("Hidden=NO");
     out.line()
         .pair("MaxNodes", or(partition.max_nodes, "UNLIMITED"))
         .pair("MaxTime", or(partition.max_time, "UNLIMITED"));
     out.constant("MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED");
     out.line().pair("Nodes", or_null(Some(&partition.nodes).filter(|list| !list.is_empty())));
-    out.line().constant("PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO");
+    out.line().pair("PriorityJobFactor", partition.factor()).pair("PriorityTier", partition.tier());
+    out.constant("RootOnly=NO ReqResv=NO");
     out.pair("OverSubscribe", if partition.exclusive { "EXCLUSIVE" } else { "NO" });
-    out.line().constant("OverTimeLimit=NONE PreemptMode=OFF");
+    out.line().constant("OverTimeLimit=NONE").pair("PreemptMode", words::preempt_mode(partition.preempt_mode));
     out.line().pair("State", words::partition_state(partition.state)).pair("TotalCPUs", cpus);
     out.pair("TotalNodes", members.len()).constant("SelectTypeParameters=NONE");
     out.line().pair(
@@ -94,6 +99,8 @@ pub fn partition(cluster: &ClusterView, partition: &Partition, members: &[usize]
         "TRES",
         format_args!("cpu={cpus},mem={memory},node={},billing={cpus}{}", members.len(), all_gres(nodes)),
     );
+    let weight = |(name, weight): (&String, &f64)| format!("{name}={weight}{}", if name == "mem" { "G" } else { "" });
+    out.line().pair_if("TRESBillingWeights", list(&partition.billing_weights.iter().map(weight).collect::<Vec<_>>()));
     out.end();
 }
 
@@ -131,7 +138,7 @@ pub fn config(cluster: &ClusterView) -> Text {
     let licenses: BTreeSet<_> =
         cluster.licenses.iter().map(|license| format!("{}:{}", license.name, license.total)).collect();
     let mut pairs = [
-        ("AccountingStorageEnforce", "none".into()),
+        ("AccountingStorageEnforce", if settings.require_account { "associations,limits,qos,safe" } else { "limits,qos,safe" }.into()),
         ("AccountingStorageType", "accounting_storage/muster".into()),
         ("BOOT_TIME", date::show(Some(cluster.started), "").to_string()),
         ("ClusterName", cluster.name.clone()),
@@ -152,6 +159,8 @@ pub fn config(cluster: &ClusterView) -> Text {
             or((settings.history_days > 0).then(|| format!("{} days", settings.history_days)), "NONE")
                 .to_string(),
         ),
+        ("PreemptMode", words::preempt_mode(Some(settings.preempt_mode)).into()),
+        ("PriorityDecayHalfLife", crate::spelling::duration::long(u64::from(settings.usage_half_life_hours) * 3600).to_string()),
         ("SchedulerParameters", format!("max_switch_wait={}", settings.max_switch_wait_seconds)),
         ("SelectType", "select/cons_tres".into()),
         (

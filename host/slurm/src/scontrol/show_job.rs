@@ -24,7 +24,7 @@ pub fn job(row: &JobRow, out: &mut Records) {
     out.line().pair("Priority", job.priority).pair("Nice", request.nice.unwrap_or(0));
     out.pair("Account", or_null(request.account.as_ref())).pair("QOS", or_null(request.qos.as_ref()));
     out.pair_if("WCKey", request.wckey.as_ref());
-    out.line().pair("JobState", words::state(job.state)).pair("Reason", words::reason(job.reason));
+    out.line().pair("JobState", words::state(job.state)).pair("Reason", words::reason(job.reason).replace(' ', "_"));
     out.pair("Dependency", or_null(row.unmet_dependencies()));
     out.line().pair("Requeue", u8::from(row.requeues())).pair("Restarts", job.attempt);
     out.pair("BatchFlag", u8::from(request.interactive.is_none())).constant("Reboot=0");
@@ -65,6 +65,7 @@ fn times(row: &JobRow, out: &mut Records) {
     out.line().pair("AccrueTime", time(job.eligible));
     out.line().pair("StartTime", time(row.start())).pair("EndTime", time(row.end()));
     out.pair("Deadline", date::show(row.request().deadline, "N/A"));
+    out.line().pair_if("PreemptTime", row.preempted_at().map(|at| time(Some(at))));
     out.line().pair("SuspendTime", date::show(job.suspended_at, "None"));
     out.pair("SecsPreSuspend", job.suspended_at.map_or(0, |_| row.elapsed_seconds()));
 }
@@ -99,6 +100,7 @@ fn resources(row: &JobRow, out: &mut Records) {
     out.pair("MinTmpDiskNode", row.mib(request.min_tmp_mib.unwrap_or(0)));
     out.line().pair("Features", or_null(request.constraint.as_ref())).constant("DelayBoot=00:00:00");
     out.line().pair_if("Prefer", request.prefer.as_ref());
+    out.line().pair_if("Reservation", request.reservation.as_ref());
     out.line().pair("OverSubscribe", row.oversubscribe()).constant("Contiguous=0");
     out.pair("Licenses", or_null(gres::licenses(request))).constant("Network=(null)");
 }

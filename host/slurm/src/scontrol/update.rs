@@ -5,22 +5,25 @@ use super::{Session, too_few, update_keys};
 use crate::allocation;
 use crate::cli::{Failure, Opt, Outcome, Support, find_word, users};
 use crate::spelling::date::{self, Tense};
-use crate::spelling::{Cause, choice, items, number, strip_prefix_in_any_case, words, yes_or_no};
+use crate::spelling::{Cause, choice, items, names_or_all, number, strip_prefix_in_any_case, words, yes_or_no};
 use muster_model::{
     JobAction, JobFilter, JobRequest, JobUpdate, NodeCommand, NodeUpdate, PartitionUpdate, TimeLimit,
 };
 use muster_wire::Request;
 
+/// The keys that take `+=` and `-=`.
+const SIGNED: [&str; 5] = ["time", "Duration", "Users", "Accounts", "Flags"];
+
 /// One `Key=value`.
-struct Change {
-    name: &'static str,
+pub struct Change {
+    pub name: &'static str,
     key: String,
     /// `Key+=5` has the value `+5`.
-    value: String,
+    pub value: String,
 }
 
 impl Change {
-    fn invalid(&self, Cause(cause): Cause) -> Failure {
+    pub fn invalid(&self, Cause(cause): Cause) -> Failure {
         let known = allocation::refusal_code(self.name).map(words::refusal);
         Failure::error(
             known.map_or_else(|| format!("Invalid {} value: {}", self.key, self.value), String::from),
@@ -29,14 +32,14 @@ impl Change {
     }
 }
 
-fn changes(arguments: &[String], keys: &'static [Opt]) -> Result<Vec<Change>, Failure> {
+pub fn changes(arguments: &[String], keys: &'static [Opt]) -> Result<Vec<Change>, Failure> {
     let mut changes = Vec::new();
     for argument in arguments {
         let (signed, value) = argument.split_once('=').unwrap_or((argument, ""));
         let key = signed.trim_end_matches(['+', '-']);
         let sign = &signed[key.len()..];
         let opt = find_word(keys, key).filter(|opt| {
-            (argument.contains('=') || opt.name() == "nice") && (sign.is_empty() || opt.name() == "time")
+            (argument.contains('=') || opt.name() == "nice") && (sign.is_empty() || SIGNED.contains(&opt.name()))
         });
         let unknown = || {
             Failure::bare(format_args!("Update of this parameter is not supported: {argument}"))
@@ -68,6 +71,8 @@ impl Session {
         self.daemon.lead = "slurm_update error: ";
         if names("JobId", 3) || names("JobName", 4) {
             self.update_jobs(&changes(&arguments, update_keys::JOB)?)
+        } else if names("ReservationName", 3) {
+            self.update_reservation(&arguments)
         } else if names("NodeName", 3) {
             self.update_nodes(&changes(&arguments, update_keys::NODE)?)
         } else if names("PartitionName", 3) {
@@ -76,7 +81,7 @@ impl Session {
             Err(too_few("update"))
         } else {
             Err(Failure::bare("No valid entity in update command")
-                .because("name a JobId, a NodeName or a PartitionName"))
+                .because("name a JobId, a NodeName, a PartitionName or a ReservationName"))
         }
     }
 
@@ -151,6 +156,16 @@ impl Session {
                     let unlimited = choice(value, &[("UNLIMITED", u32::MAX), ("INFINITE", u32::MAX)]);
                     update.max_nodes = Some(unlimited.or_else(|_| number(value))?);
                 }
+                "AllowAccounts" => update.allow_accounts = Some(names_or_all(value)),
+                "DenyAccounts" => update.deny_accounts = Some(items(value).map(String::from).collect()),
+                "AllowQOS" => update.allow_qos = Some(names_or_all(value)),
+                "DenyQOS" => update.deny_qos = Some(items(value).map(String::from).collect()),
+                "AllowGroups" => update.allow_groups = Some(names_or_all(value)),
+                "QOS" => update.qos = Some(value.into()),
+                "PriorityTier" => update.priority_tier = Some(number(value)?),
+                "PriorityJobFactor" => update.priority_factor = Some(number(value)?),
+                "PreemptMode" => update.preempt_mode = Some(words::parse_preempt_mode(value)?),
+                "GraceTime" => update.grace_seconds = Some(number(value)?),
                 _ => return Err("it cannot be changed".into()),
             }
             Ok(())

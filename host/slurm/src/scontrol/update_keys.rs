@@ -35,6 +35,7 @@ pub const JOB: &[Opt] = &[
     works("ReqSockets --sockets-per-node", "Sockets in a node."),
     works("ReqThreads --threads-per-core", "Threads in a core."),
     works("Requeue --requeue", "1 if the job may be run again, or 0."),
+    works("ReservationName --reservation", "The reservation."),
     works("StartTime EligibleTime --begin", "The earliest start."),
     works("StdErr --error", "The file for standard error."),
     works("StdIn --input", "The file for standard input."),
@@ -49,7 +50,6 @@ pub const JOB: &[Opt] = &[
     refused("NodeList", "a running job cannot shrink"),
     refused("NumCPUs", "a job's CPUs follow from NumTasks and CPUsPerTask"),
     refused("Priority SiteFactor ResetAccrueTime", "the priority plugin decides; see Nice and hold"),
-    refused("ReservationName", "Muster has no reservations yet"),
     refused("BurstBuffer ClusterFeatures Clusters Extra MCSLabel Reboot", "Muster has nothing like it"),
 ];
 
@@ -76,13 +76,22 @@ pub const PARTITION: &[Opt] = &[
     works("MaxTime", "The longest time limit."),
     works("MaxNodes", "The most nodes that a job may have."),
     refused(
-        "DefMemPerCPU DefMemPerNode JobDefaults OverSubscribe Shared",
+        "DefMemPerCPU DefMemPerNode JobDefaults OverSubscribe Shared TRESBillingWeights",
         "set it in muster.toml, and reconfigure",
     ),
+    works("AllowAccounts", "The accounts that may use it, with those beneath them, or `ALL`."),
+    works("DenyAccounts", "The accounts that may not."),
+    works("AllowQOS", "The QOS that may use it, or `ALL`."),
+    works("DenyQOS", "The QOS that may not."),
+    works("AllowGroups", "The Unix groups that may submit to it, or `ALL`."),
+    works("QOS", "A QOS whose limits hold for all its jobs."),
+    works("PriorityTier", "Jobs of a higher tier go first."),
+    works("PriorityJobFactor", "Its weight in a job's priority."),
+    works("PreemptMode", "What a job of a higher tier may do to its jobs: `OFF`, `REQUEUE`, `CANCEL` or `SUSPEND`."),
+    works("GraceTime", "The seconds that a preempted job has left."),
     refused(
-        "AllocNodes AllowAccounts AllowGroups AllowQOS Alternate CpuBind DenyAccounts DenyQOS DisableRootJobs \
-         ExclusiveUser GraceTime Hidden LLN MaxCPUsPerNode MaxMemPerCPU MaxMemPerNode MinNodes OverTimeLimit \
-         PreemptMode Priority PriorityJobFactor PriorityTier QOS ReqResv RootOnly TRESBillingWeights",
-        "such policy is for plugins",
+        "AllocNodes Alternate CpuBind DisableRootJobs ExclusiveUser Hidden LLN MaxCPUsPerNode MaxMemPerCPU \
+         MaxMemPerNode MinNodes OverTimeLimit ReqResv RootOnly",
+        "such policy is for a QOS, or for plugins",
     ),
 ];

@@ -95,11 +95,14 @@ pub static FIELDS: &[Field<Group>] = &[
         g.first(t, |n| or(n.outage.as_ref().map(|outage| with_uid(&outage.by)), "Unknown"))
     }),
     fixed('B', "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
-    fixed('g', "Groups", "GROUPS", "all"),
+    field('g', "Groups", "GROUPS", |g: &Group, t| match &g.of().allow_groups[..] {
+        [] => t.raw("all"),
+        groups => t.put(joined(groups, ",")),
+    }),
     fixed('i', "Reservation", "RESERVATION", ""),
-    fixed('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", "1"),
-    fixed('M', "PreemptMode", "PREEMPT_MODE", "OFF"),
-    fixed('p', "PriorityTier Priority", "PRIO_TIER", "1"),
+    field('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", |g: &Group, t| t.number(g.of().factor())),
+    field('M', "PreemptMode", "PREEMPT_MODE", |g: &Group, t| t.raw(words::preempt_mode(g.of().preempt_mode))),
+    field('p', "PriorityTier Priority", "PRIO_TIER", |g: &Group, t| t.number(g.of().tier())),
     fixed('r', "Root", "ROOT", "no"),
     fixed('S', "AllocNodes", "ALLOCNODES", "all"),
     fixed(' ', "Extra", "EXTRA", "(null)"),

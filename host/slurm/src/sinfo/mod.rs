@@ -41,7 +41,7 @@ const OPTIONS: &[Opt] = &[
     works("-n --nodes =NODES", "Only these nodes."),
     works("-h --noheader", "Leave out the header."),
     works("-p --partition =NAMES $SINFO_PARTITION", "Only these partitions."),
-    works("-T --reservation", "Say that there are no reservations."),
+    works("-T --reservation", "List reservations."),
     works("-r --responding", "Only nodes that answer."),
     works("-S --sort =FIELDS $SINFO_SORT", "Sort by these fields. `-` before one reverses it."),
     works(
@@ -58,7 +58,11 @@ fn main(args: Vec<String>) -> Outcome {
         return listing::print_fields(FIELDS);
     }
     if given.has("reservation") {
-        return Text::of_line("No reservations in the system").print();
+        let cluster = Daemon::new(&given, "slurm_load_reservations: ")?.cluster(false)?;
+        return match json::is_asked(&given)? {
+            true => json::print_reservations(&Vec::from_iter(&cluster.reservations), cluster.now),
+            false => crate::scontrol::reservation::table(&cluster, !given.has("noheader")).print(),
+        };
     }
     let mut layout = Layout::chosen(&given, default_format(&given), FIELDS)?;
     let default_order = if given.has("Node") {

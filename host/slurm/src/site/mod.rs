@@ -6,6 +6,7 @@ mod devices;
 mod lines;
 mod nodes;
 mod partitions;
+mod policy;
 mod settings;
 mod switches;
 #[cfg(test)]
@@ -44,7 +45,8 @@ pub fn read(dir: &Path) -> Result<Site, SiteError> {
     let (mut config, mut notes) = (Config::default(), Notes::default());
 
     let others = lines.iter().filter(|line| !line.head().is("NodeName NodeSet PartitionName DownNodes"));
-    let whole_nodes = settings::read(others, &mut config, &mut notes)?;
+    let mut policy = policy::Policy::default();
+    let whole_nodes = settings::read(others, &mut config, &mut policy, &mut notes)?;
     of("DownNodes").for_each(|line| notes.not_carried(line.head()));
     let devices = devices::Devices::read(&optional("gres.conf")?, &mut notes)?;
     let mut nodes = nodes::read(of("NodeName"), &devices, &mut notes)?;
@@ -53,6 +55,7 @@ pub fn read(dir: &Path) -> Result<Site, SiteError> {
     }
     of("NodeSet").try_for_each(|line| nodes.add_set(line, &mut notes))?;
     config.partitions = partitions::read(of("PartitionName"), &nodes, whole_nodes, &mut notes)?;
+    policy.apply(&mut config, &mut notes);
     config.switches = switches::read(&optional("topology.conf")?, &nodes, &mut notes)?;
     config.nodes = nodes.groups;
     config.check()?;

@@ -4,7 +4,7 @@ use super::lines::Line;
 use super::nodes::Nodes;
 use super::settings::JobDefaults;
 use super::{Notes, SiteError, with_defaults};
-use crate::spelling::{choice, number, words, yes_or_no};
+use crate::spelling::{choice, items, names_or_all, number, tres, words, yes_or_no};
 use muster_model::config::Partition;
 use muster_model::hostlist;
 
@@ -31,6 +31,22 @@ pub fn read<'a>(
                 "maxnodes" => new.max_nodes = setting.unless_unlimited(number)?,
                 "oversubscribe" | "shared" if is("EXCLUSIVE") || is("NO") => {
                     new.exclusive = whole_nodes || is("EXCLUSIVE");
+                }
+                "allowaccounts" => new.allow_accounts = names_or_all(&setting.value),
+                "allowqos" => new.allow_qos = names_or_all(&setting.value),
+                "allowgroups" => new.allow_groups = names_or_all(&setting.value),
+                "denyaccounts" => new.deny_accounts = items(&setting.value).map(String::from).collect(),
+                "denyqos" => new.deny_qos = items(&setting.value).map(String::from).collect(),
+                "qos" => new.qos = (!setting.value.is_empty() && !is("N/A")).then(|| setting.value.to_ascii_lowercase()),
+                "prioritytier" => new.priority_tier = Some(setting.read(number)?),
+                "priorityjobfactor" => new.priority_factor = Some(setting.read(number)?),
+                "priority" => (new.priority_tier, new.priority_factor) = setting.read(number).map(|both| (Some(both), Some(both)))?,
+                "gracetime" => new.grace_seconds = setting.read(number)?,
+                "preemptmode" if words::parse_preempt_mode(&setting.value).is_ok() => {
+                    new.preempt_mode = Some(setting.read(words::parse_preempt_mode)?);
+                }
+                "tresbillingweights" if tres::parse_weights(&setting.value).is_ok() => {
+                    new.billing_weights = setting.read(tres::parse_weights)?;
                 }
                 _ if defaults.take(setting)? => {}
                 _ => notes.not_carried(setting),

@@ -9,6 +9,7 @@ use muster_model::config::Config;
 pub fn read<'a>(
     lines: impl Iterator<Item = &'a Line>,
     config: &mut Config,
+    policy: &mut super::policy::Policy,
     notes: &mut Notes,
 ) -> Result<bool, SiteError> {
     let (mut whole_nodes, mut defaults) = (false, JobDefaults::default());
@@ -55,7 +56,7 @@ pub fn read<'a>(
             // The nodes and topology.conf say the same.
             "grestypes" => {}
             "topologyplugin" if value.ends_with("tree") => {}
-            _ if defaults.take(setting)? => {}
+            _ if defaults.take(setting)? || policy.take(setting)? => {}
             _ => notes.not_carried(setting),
         }
     }

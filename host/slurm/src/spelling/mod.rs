@@ -1,6 +1,7 @@
 //! How Slurm spells values, in both directions.
 
 pub mod array;
+pub mod breach;
 pub mod date;
 pub mod dependency;
 pub mod duration;
@@ -8,6 +9,7 @@ pub mod gres;
 pub mod mail;
 pub mod signal;
 pub mod size;
+pub mod tres;
 pub mod words;
 
 use std::fmt::{self, Display};
@@ -62,6 +64,11 @@ pub fn yes_or_no(text: &str) -> Result<bool, Cause> {
 /// The items of a list with commas.
 pub fn items(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// A list of those who are allowed, which is empty for `ALL`.
+pub fn names_or_all(text: &str) -> Vec<String> {
+    items(text).filter(|_| !text.eq_ignore_ascii_case("ALL")).map(String::from).collect()
 }
 
 pub fn strip_prefix_in_any_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {

@@ -15,7 +15,7 @@ pub fn parse(text: &str) -> Result<i32, Cause> {
 /// `[B:]SIGNAL[@SECONDS]`.
 pub fn warning(text: &str) -> Result<WarningSignal, Cause> {
     let (flags, rest) = text.split_once(':').unwrap_or(("", text));
-    // R lets a job overlap a reservation, and there are none to overlap.
+    // R would let a job run into a reservation, which no job here may.
     if flags.contains(|c| !"BbRr".contains(c)) {
         return Err("only B: or R: can stand before the signal".into());
     }

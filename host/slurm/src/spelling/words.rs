@@ -1,8 +1,9 @@
 //! Slurm's words for states, reasons and refusals. Tools match on them.
 
 use super::{Cause, joined};
-use muster_model::config::PartitionState;
+use muster_model::config::{PartitionState, PreemptMode};
 use muster_model::{JobState, Reason, RefusalCode};
+use std::borrow::Cow;
 
 /// Every state, with its short and long names, in the order of [`JobState`].
 pub const STATES: &[(JobState, &str, &str)] = &[
@@ -17,11 +18,12 @@ pub const STATES: &[(JobState, &str, &str)] = &[
     (JobState::NodeFail, "NF", "NODE_FAIL"),
     (JobState::OutOfMemory, "OOM", "OUT_OF_MEMORY"),
     (JobState::Deadline, "DL", "DEADLINE"),
+    (JobState::Preempted, "PR", "PREEMPTED"),
     (JobState::Requeued, "RQ", "REQUEUED"),
 ];
 
 /// Slurm's other states. Filters may name them, but no job here is ever in one.
-const OTHER_STATES: &str = "PR PREEMPTED BF BOOT_FAIL CF CONFIGURING RS RESIZING RD RESV_DEL_HOLD RF REQUEUE_FED \
+const OTHER_STATES: &str = "BF BOOT_FAIL CF CONFIGURING RS RESIZING RD RESV_DEL_HOLD RF REQUEUE_FED \
     RH REQUEUE_HOLD RV REVOKED SI SIGNALING SE SPECIAL_EXIT SO STAGE_OUT ST STOPPED LF LAUNCH_FAILED";
 
 pub const PARTITION_STATES: &[(&str, PartitionState)] = &[
@@ -30,6 +32,24 @@ pub const PARTITION_STATES: &[(&str, PartitionState)] = &[
     ("DRAIN", PartitionState::Drain),
     ("INACTIVE", PartitionState::Inactive),
 ];
+
+const PREEMPT_MODES: &[(&str, PreemptMode)] = &[
+    ("OFF", PreemptMode::Off),
+    ("REQUEUE", PreemptMode::Requeue),
+    ("CANCEL", PreemptMode::Cancel),
+    ("SUSPEND", PreemptMode::Suspend),
+    // Slurm needs GANG in order to resume what it has suspended.
+    ("SUSPEND,GANG", PreemptMode::Suspend),
+    ("GANG,SUSPEND", PreemptMode::Suspend),
+];
+
+pub fn parse_preempt_mode(text: &str) -> Result<PreemptMode, Cause> {
+    super::choice(text, PREEMPT_MODES)
+}
+
+pub fn preempt_mode(mode: Option<PreemptMode>) -> &'static str {
+    PREEMPT_MODES.iter().find(|(_, known)| Some(*known) == mode).map_or("OFF", |(word, _)| word)
+}
 
 pub fn partition_state(state: PartitionState) -> &'static str {
     PARTITION_STATES.iter().find(|(_, known)| *known == state).map_or("UNKNOWN", |(word, _)| word)
@@ -61,8 +81,16 @@ pub fn parse_states(list: &str) -> Result<Vec<JobState>, Cause> {
     Ok(states)
 }
 
-pub fn reason(reason: Reason) -> &'static str {
-    match reason {
+pub fn reason(reason: Reason) -> Cow<'static, str> {
+    Cow::Borrowed(match reason {
+        Reason::Limit(breach) => return super::breach::code(breach).into(),
+        Reason::InvalidAccount => "InvalidAccount",
+        Reason::InvalidQos => "InvalidQOS",
+        Reason::Reservation => "Reservation",
+        Reason::ReservationGone => "ReservationDeleted",
+        Reason::NodesReserved => "ReqNodeNotAvail, May be reserved for other job",
+        Reason::Maintenance => "ReqNodeNotAvail, Reserved for maintenance",
+        Reason::Preempted => "Preempted",
         Reason::None => "None",
         Reason::Priority => "Priority",
         Reason::Resources => "Resources",
@@ -85,7 +113,7 @@ pub fn reason(reason: Reason) -> &'static str {
         Reason::Deadline => "DeadLine",
         Reason::NodeDown => "NodeDown",
         Reason::OutOfMemory => "OutOfMemory",
-    }
+    })
 }
 
 pub fn refusal(code: RefusalCode) -> &'static str {
@@ -107,6 +135,14 @@ pub fn refusal(code: RefusalCode) -> &'static str {
         RefusalCode::InvalidAccount => "Invalid account or account/partition combination specified",
         RefusalCode::InvalidQos => "Invalid qos specification",
         RefusalCode::ConfigurationUnavailable => "Requested node configuration is not available",
+        RefusalCode::Breach(_) => "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
+        RefusalCode::GroupDenied => "User's group not permitted to use this partition",
+        RefusalCode::InvalidReservation => "Requested reservation is invalid",
+        RefusalCode::ReservationDenied => "Access denied to requested reservation",
+        RefusalCode::ReservationInUse => "Requested reservation is in use",
+        RefusalCode::ReservationOverlap => "Requested reservation overlaps with another reservation",
+        RefusalCode::NodesBusy => "Requested nodes are busy",
+        RefusalCode::Outdated => "Resource temporarily unavailable",
         RefusalCode::InvalidJobId => "Invalid job id specified",
         RefusalCode::AlreadyFinished => "Job has already finished",
         RefusalCode::NotPending => "Job is no longer pending execution",

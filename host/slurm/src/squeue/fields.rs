@@ -65,7 +65,7 @@ pub static FIELDS: &[Field<JobRow>] = &[
     field('o', "Command", "COMMAND", |r: &JobRow, t| t.put(or_null(r.command()))),
     field('q', "QOS", "QOS", |r: &JobRow, t| t.put(or_null(r.request().qos.as_ref()))),
     field('Q', "PriorityLong", "PRIORITY", |r: &JobRow, t| t.number(r.job.priority)),
-    field('r', "Reason", "REASON", |r: &JobRow, t| t.raw(words::reason(r.job.reason))),
+    field('r', "Reason", "REASON", |r: &JobRow, t| t.raw(&words::reason(r.job.reason))),
     field('S', "StartTime", "START_TIME", |r: &JobRow, t| t.put(date::show(r.start(), "N/A")))
         .ranked(|r| time_rank(r.start())),
     field('U', "UserID", "UID", |r: &JobRow, t| t.number(r.spec.owner.uid)),
@@ -134,7 +134,7 @@ pub static FIELDS: &[Field<JobRow>] = &[
     }),
     fixed('O', "Contiguous", "CONTIGUOUS", "0"),
     fixed('s', "SelectJobInfo", "SELECT_JOBINFO", ""),
-    fixed('v', "Reservation", "RESERVATION", "(null)"),
+    field('v', "Reservation", "RESERVATION", |r: &JobRow, t| t.put(or_null(r.request().reservation.as_ref()))),
     fixed('X', "CoreSpec", "CORE_SPEC", "N/A"),
     fixed('Y', "SchedNodes", "SCHEDNODES", "(null)"),
     fixed(' ', "AllocSID", "ALLOC_SID", "0"),
@@ -161,7 +161,7 @@ pub static FIELDS: &[Field<JobRow>] = &[
     fixed(' ', "NTPerSocket", "NTASKS_PER_SOCKET", "N/A"),
     fixed(' ', "Origin", "ORIGIN", "NA"),
     fixed(' ', "OriginRaw", "ORIGIN_RAW", "NA"),
-    fixed(' ', "PreemptTime", "PREEMPT_TIME", "N/A"),
+    field(' ', "PreemptTime", "PREEMPT_TIME", |r: &JobRow, t| t.put(date::show(r.preempted_at(), "N/A"))),
     fixed(' ', "Profile", "PROFILE", "NotSet"),
     fixed(' ', "Reboot", "REBOOT", "0"),
     fixed(' ', "ResizeTime", "RESIZE_TIME", "N/A"),
@@ -199,7 +199,7 @@ fn partitions(row: &JobRow, text: &mut Text) {
 fn nodes_or_reason(row: &JobRow, text: &mut Text) {
     use JobState::*;
     if matches!(row.job.state, Pending | Failed | Timeout | OutOfMemory | Deadline) {
-        ["(", words::reason(row.job.reason), ")"].into_iter().for_each(|part| text.raw(part));
+        ["(", &words::reason(row.job.reason), ")"].into_iter().for_each(|part| text.raw(part));
     } else {
         text.str(&row.node_list());
     }

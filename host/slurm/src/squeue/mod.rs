@@ -53,7 +53,7 @@ const OPTIONS: &[Opt] = &[
     works("-p --partition --partitions =NAMES $SQUEUE_PARTITION", "Only jobs in these partitions."),
     works("-P --priority $SQUEUE_PRIORITY", "List a pending job once for each of its partitions."),
     works("-q --qos =NAMES $SQUEUE_QOS", "Only jobs with these QOS."),
-    refused("-R --reservation =NAME", "Muster has no reservations yet"),
+    works("-R --reservation =NAMES", "Only jobs in these reservations."),
     works("-S --sort =FIELDS $SQUEUE_SORT", "Sort by these fields. `-` before one reverses it."),
     works("--start", "Show when pending jobs are expected to start."),
     works("-t --states =STATES $SQUEUE_STATES", "Only jobs in these states, or `all`."),
@@ -105,6 +105,9 @@ fn main(args: Vec<String>) -> Outcome {
         && used.all(|field| BRIEF_LETTERS.contains(field.letter));
 
     cli::iterate(&given, || {
+        if given.has("start") {
+            daemon.call(&Request::Estimate)?;
+        }
         let mut each = |take: &mut dyn FnMut(JobRow)| match filter.clone() {
             None => Ok(()),
             Some(filter) if steps => {
@@ -188,6 +191,7 @@ fn filter(given: &Given, named: &Named) -> Result<Option<JobFilter>, Failure> {
         names: given.list("name"),
         accounts: given.list("account"),
         qos: given.list("qos"),
+        reservations: given.list("reservation"),
         licenses: given.list("licenses"),
         nodes: job_row::chosen_nodes(given, "nodelist")?,
         ..JobFilter::default()
