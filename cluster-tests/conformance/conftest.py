@@ -24,12 +24,6 @@ PATIENCE = float(os.environ.get("PATIENCE", "60"))
 FINISHED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"}
 INHERITED = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SINFO|SACCT|SCANCEL|CUDA|PMIX?)_")
 
-# What Muster lacks so far. A test that is marked `needs` one of these is skipped.
-MISSING = {
-    "accounts": "Muster has no sacctmgr, sshare or sprio yet",
-    "reservations": "Muster has no reservations yet",
-}
-
 # The nodes are names on loopback. These keep MPI there, and keep the names away from DNS.
 LOOPBACK = {
     "RES_OPTIONS": "attempts:0",
@@ -48,11 +42,7 @@ LOOPBACK = {
 
 
 def pytest_runtest_setup(item):
-    if SYSTEM == "muster":
-        for mark in item.iter_markers("needs"):
-            if mark.args[0] in MISSING:
-                pytest.skip(MISSING[mark.args[0]])
-    elif item.get_closest_marker("muster_only"):
+    if SYSTEM != "muster" and item.get_closest_marker("muster_only"):
         pytest.skip("Slurm does otherwise")
 
 

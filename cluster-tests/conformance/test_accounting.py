@@ -3,8 +3,6 @@
 import re
 from datetime import datetime
 
-import pytest
-
 
 def account(sh, name, settings=""):
     sh.undo(f"sacctmgr -i delete account {name}")
@@ -78,7 +76,6 @@ def test_array_tasks_and_filters(sh):
     assert sh("sacct -n -j 9999999") == ""
 
 
-@pytest.mark.needs("accounts")
 def test_accounts_can_be_added_changed_and_deleted(sh):
     sh.undo("sacctmgr -i delete account optics")
     sh("sacctmgr -i add account optics Description='laser lab' Organization=uni Fairshare=5")
@@ -91,7 +88,6 @@ def test_accounts_can_be_added_changed_and_deleted(sh):
     assert sh(show) == ""
 
 
-@pytest.mark.needs("accounts")
 def test_jobs_are_charged_to_the_account_they_name(sh):
     account(sh, "climate")
     assert "climate" in sh.lines(f"sacctmgr -n -s list user {sh.user} format=account%256")
@@ -101,7 +97,6 @@ def test_jobs_are_charged_to_the_account_they_name(sh):
     assert sh.read(f"slurm-{job}.out") == "climate"
 
 
-@pytest.mark.needs("accounts")
 def test_sshare_divides_shares_among_siblings(sh):
     account(sh, "big", "fairshare=30")
     account(sh, "small", "fairshare=10")
@@ -116,7 +111,6 @@ def test_sshare_divides_shares_among_siblings(sh):
     assert {"big", "small"} <= set(sh.lines("sshare -U --format Account%256 --noheader"))
 
 
-@pytest.mark.needs("accounts")
 def test_qos_raises_priority(sh):
     sh.undo("sacctmgr -i delete qos urgent")
     sh("sacctmgr -i add qos urgent priority=100")
@@ -131,7 +125,6 @@ def test_qos_raises_priority(sh):
     sh.expect(lambda: sh.read("order"), "urgent\nnormal")
 
 
-@pytest.mark.needs("accounts")
 def test_sprio_shows_the_weights_of_the_site(sh):
     header, weights = sh.lines("sprio -w")
     assert header.split()[-3:] == ["AGE", "FAIRSHARE", "QOS"]

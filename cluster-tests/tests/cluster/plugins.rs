@@ -126,7 +126,7 @@ fn a_scheduler_that_fails_whatever_the_job_gives_way_to_the_one_before() {
 
 #[test]
 fn a_priority_plugin_that_fails_whatever_the_job_gives_way() {
-    it_gives_way(&Cluster::small(), "priority", "age", &FAULTS[..4]);
+    it_gives_way(&Cluster::small(), "priority", "multifactor", &FAULTS[..4]);
 }
 
 #[test]

@@ -84,8 +84,8 @@ impl Core {
         let rate = billing.unwrap_or(entry.job.size.cpus.into()) * factor.unwrap_or(1.0);
         let billed = entry.job.suspension.is_none().then_some((told.member, rate));
         let billing = billing.map(|billing| billing as u64);
-        if entry.job.allocation.as_ref().is_some_and(|allocation| allocation.billing != billing) {
-            self.table.edit(id).allocation.iter_mut().for_each(|allocation| allocation.billing = billing);
+        if entry.job.billing != billing {
+            self.table.edit(id).billing = billing;
         }
         self.bill(id, billed);
         self.table.unsettled.insert(id);

@@ -138,7 +138,6 @@ impl Core {
         });
         Allocation {
             partition: self.cluster.partitions[shape.partition as usize].0.name.clone(),
-            billing: None,
             nodes: nodes.collect(),
         }
     }

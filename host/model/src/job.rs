@@ -53,6 +53,8 @@ pub struct Job {
     /// Before a start: the least that the job needs.
     pub size: Size,
     pub allocation: Option<Allocation>,
+    /// Once it has started in a partition with billing weights. Otherwise it is billed its CPUs.
+    pub billing: Option<u64>,
     /// How the batch script ended. None if it never ran.
     pub exit: Option<Exit>,
     pub usage: Option<Usage>,
@@ -212,9 +214,6 @@ pub struct Size {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {
     pub partition: String,
-    /// Where the partition has billing weights. Otherwise it is the job's CPUs.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub billing: Option<u64>,
     /// In the order of the configuration. The first runs the batch script.
     pub nodes: Vec<NodeShare>,
 }

@@ -306,7 +306,7 @@ impl JobRow {
     }
 
     pub fn billing(&self) -> u64 {
-        self.job.allocation.as_ref().and_then(|given| given.billing).unwrap_or(self.size().cpus.into())
+        self.job.billing.unwrap_or(self.size().cpus.into())
     }
 
     pub fn preempted_at(&self) -> Option<Timestamp> {

@@ -144,3 +144,59 @@ impl Tree {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Parent, shares, and for a user their usage. The id is the position.
+    fn ranked(rows: &[(u32, Option<u32>, Option<f64>)]) -> Tree {
+        let mut tree = Tree::default();
+        for (id, &(parent, shares, usage)) in (0..).zip(rows) {
+            tree.set_member(id, Some(Member { id, parent: (id > 0).then_some(parent), is_user: usage.is_some(), shares }));
+            tree.set_usage(Usage { member: id, usage: usage.unwrap_or(0.0), since: 0.0, rate: 0.0, recent: Vec::new() });
+        }
+        assert!(tree.refresh(0));
+        tree
+    }
+
+    /// LevelFS and FairShare are as `sshare` of Slurm 22.05 gave them for this tree and usage.
+    #[test]
+    fn the_numbers_are_slurms() {
+        let rows = [
+            ((0, Some(1), None), ""),
+            ((0, Some(1), Some(0.0)), "inf 1.000000"),
+            ((0, Some(10), None), "0.470588"),
+            ((2, Some(1), Some(500.0)), "0.333333 0.125000"),
+            ((2, Some(1), Some(0.0)), "inf 0.375000"),
+            ((2, Some(1), Some(0.0)), "inf 0.375000"),
+            ((0, Some(40), None), "1.344538"),
+            ((6, Some(1), None), "0.583333"),
+            ((7, None, Some(100.0)), "inf 0.625000"),
+            ((7, Some(2), Some(200.0)), "1.500000 0.500000"),
+            ((6, Some(3), None), "1.312500"),
+            ((10, Some(1), Some(300.0)), "0.666667 0.750000"),
+            ((10, Some(1), Some(100.0)), "2.000000 0.875000"),
+        ];
+        let shown = |of: &Standing| format!("{:.6}{}", of.level, of.factor.map(|factor| format!(" {factor:.6}")).unwrap_or_default());
+        let standings = ranked(&rows.map(|(row, _)| row)).standings();
+        assert_eq!(standings.iter().map(shown).collect::<Vec<_>>(), rows.map(|(_, wanted)| wanted)[1..]);
+    }
+
+    #[test]
+    fn the_users_of_accounts_that_tie_are_ranked_together() {
+        let (account, user) = (|parent| (parent, Some(1), None), |parent, usage| (parent, Some(1), Some(usage)));
+        let tree = ranked(&[account(0), account(0), account(0), user(1, 10.0), user(1, 90.0), user(2, 40.0), user(2, 60.0)]);
+        assert_eq!([3, 5, 6, 4].map(|user| tree.factor(user)), [1.0, 0.75, 0.5, 0.25]);
+    }
+
+    #[test]
+    fn a_small_change_of_usage_waits_for_the_period_and_a_large_one_does_not() {
+        let mut tree = ranked(&[(0, Some(1), None), (0, Some(1), Some(1000.0))]);
+        let usage = |usage| Usage { member: 1, usage, since: 5.0, rate: 0.0, recent: Vec::new() };
+        tree.set_usage(usage(1050.0));
+        assert!(!tree.refresh(5));
+        tree.set_usage(usage(1200.0));
+        assert!(tree.refresh(5) && !tree.refresh(6) && tree.refresh(5 + PERIOD_SECONDS));
+    }
+}

@@ -138,7 +138,7 @@ pub fn forecast(timeline: &mut Timeline, class: &Class) -> Option<Forecast> {
 /// have ended until the job fits, and then bisects.
 fn first_room(timeline: &mut Timeline, class: &Class) -> Option<u64> {
     let (mut times, mut exhausted) = (vec![timeline.now + 1], false);
-    let mut fits = |timeline: &mut Timeline, time| {
+    let fits = |timeline: &mut Timeline, time| {
         timeline.roll(Some(time));
         timeline.effort += timeline.ledger.open().len() as u64;
         class.choices.iter().any(|shapes| has_room(&timeline.ledger, shapes))

@@ -6,6 +6,7 @@ mod keys;
 mod limits;
 mod show;
 
+#[cfg(test)]
 pub use show::FIELDS;
 
 use crate::cli::{self, Command, Daemon, Failure, Given, Opt, Outcome, find_word, no_effect, refused, works};

@@ -4,7 +4,7 @@ mod fields;
 
 pub use fields::FIELDS;
 
-use crate::cli::{self, Command, Daemon, Failure, Given, Opt, Outcome, no_effect, refused, users, works};
+use crate::cli::{self, Command, Daemon, Failure, Given, Opt, Outcome, no_effect, users, works};
 use crate::job_row::{self, JobRow};
 use crate::json;
 use crate::listing::{Layout, Listing, Order, Text};
