@@ -60,7 +60,8 @@ pub trait Priority {
 impl Usage {
     /// The decayed billing-seconds at `now`.
     pub fn at(&self, now: u64, half_life: u64) -> f64 {
-        muster_fit::Meter { usage: self.usage, since: self.since, rate: self.rate }.read(now as f64, half_life)
+        muster_fit::Meter { usage: self.usage, since: self.since, rate: self.rate }
+            .read(now as f64, half_life)
     }
 }
 
@@ -77,7 +78,8 @@ impl<E: Exported<dyn Priority>> prioritize::Guest for E {
                     Fact::Group(group) => plugin.add_group(group),
                 }
             }
-            let keys = jobs.iter().map(|job| Key { value: plugin.key(job), expires: plugin.key_expires(job) });
+            let keys =
+                jobs.iter().map(|job| Key { value: plugin.key(job), expires: plugin.key_expires(job) });
             Ranking { keys: keys.collect(), ranks: plugin.ranks(now), scale: plugin.scale(now) }
         })
     }

@@ -39,11 +39,14 @@ impl Service {
     }
 
     pub async fn forecast(&self, Trial { class, not_before, .. }: Trial) -> Result<Forecast, Refusal> {
-        let found = self.with_copy(false, |_| Ok(()), move |(), copy| copy?.forecast(class, not_before)).await?;
-        let forecast = self.users.core.ask(|driver| found.and_then(|(at, start)| driver.core.forecast(at, &start)));
+        let found =
+            self.with_copy(false, |_| Ok(()), move |(), copy| copy?.forecast(class, not_before)).await?;
+        let forecast =
+            self.users.core.ask(|driver| found.and_then(|(at, start)| driver.core.forecast(at, &start)));
         forecast.await?.ok_or_else(|| {
-            RefusalCode::ConfigurationUnavailable
-                .because("the job would be queued, but its partition or its nodes are down, or a limit forbids it")
+            RefusalCode::ConfigurationUnavailable.because(
+                "the job would be queued, but its partition or its nodes are down, or a limit forbids it",
+            )
         })
     }
 
@@ -53,7 +56,8 @@ impl Service {
             return Ok(());
         }
         let starts = self.with_copy(true, |_| Ok(()), |(), copy| copy.map(|copy| copy.starts(now()))).await?;
-        *stand_until = Some(began.elapsed()).filter(|&took| took > CHEAP).map(|took| Instant::now() + took * REST);
+        *stand_until =
+            Some(began.elapsed()).filter(|&took| took > CHEAP).map(|took| Instant::now() + took * REST);
         self.users.core.ask(|driver| driver.core.set_estimates(starts.unwrap_or_default())).await
     }
 
@@ -61,9 +65,11 @@ impl Service {
         self.estimate().await?;
         let _one_at_a_time = self.estimates.0.lock().await;
         let try_variants = |(mut why, variants): (Why, _), copy: Option<Forecaster>| {
-            why.remedies.extend(copy.into_iter().zip([variants]).flat_map(|(copy, variants)| {
-                copy.remedies(why.job.id, variants, why.job.start, now())
-            }));
+            why.remedies.extend(
+                copy.into_iter()
+                    .zip([variants])
+                    .flat_map(|(copy, variants)| copy.remedies(why.job.id, variants, why.job.start, now())),
+            );
             why
         };
         self.with_copy(true, move |core| core.why(&job), try_variants).await
@@ -71,7 +77,11 @@ impl Service {
 
     pub async fn shares(&self) -> Result<Vec<ShareRow>, Refusal> {
         let add_standings = |rows: Vec<(u32, ShareRow)>, copy: Option<Forecaster>| {
-            let standings = copy.map(|copy| copy.explain(&[], now())).transpose()?.map(|all| all.standings).unwrap_or_default();
+            let standings = copy
+                .map(|copy| copy.explain(&[], now()))
+                .transpose()?
+                .map(|all| all.standings)
+                .unwrap_or_default();
             let row = |(member, row)| {
                 let standing = standings.get(&member);
                 ShareRow { level: standing.map(|of| of.0), factor: standing.and_then(|of| of.1), ..row }
@@ -84,10 +94,14 @@ impl Service {
     pub async fn factors(&self, filter: JobFilter) -> Result<Factors, Refusal> {
         let read = move |core: &mut Core| {
             let rows = core.list(&filter)?;
-            let too_many = || RefusalCode::Limit.because(format!("over {MAX_FACTORED_JOBS} jobs match; name some, or their users"));
+            let too_many = || {
+                RefusalCode::Limit
+                    .because(format!("over {MAX_FACTORED_JOBS} jobs match; name some, or their users"))
+            };
             Some(core.queued_of(&rows)).filter(|jobs| jobs.len() <= MAX_FACTORED_JOBS).ok_or_else(too_many)
         };
-        let explained = self.with_copy(false, read, |jobs, copy| copy.map(|copy| copy.explain(&jobs, now())).transpose());
+        let explained =
+            self.with_copy(false, read, |jobs, copy| copy.map(|copy| copy.explain(&jobs, now())).transpose());
         Ok(explained.await?.map_err(failed)?.map(|explained| explained.factors).unwrap_or_default())
     }
 }

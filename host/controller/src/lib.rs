@@ -80,7 +80,9 @@ pub fn run(config_path: &Path) -> Result<(), ControllerError> {
     let mut stored = store.load(now().minus_seconds(config.settings.keep_finished_seconds.max(60).into()))?;
     let roster = stored.roster.take();
     let own_uid = nix::unistd::geteuid();
-    if let Some(own) = nix::unistd::User::from_uid(own_uid).ok().flatten().filter(|_| stored.accounts.version == 0) {
+    if let Some(own) =
+        nix::unistd::User::from_uid(own_uid).ok().flatten().filter(|_| stored.accounts.version == 0)
+    {
         stored.accounts.enrol(&own.name);
     }
     let core = Core::load(config.clone(), stored, own_uid.as_raw(), now())?;
@@ -99,7 +101,8 @@ pub fn run(config_path: &Path) -> Result<(), ControllerError> {
     let runtime = Runtime::new(&config.cache_dir())?;
     let plugins = Plugins::start(runtime, files, roster, config.plugins.clone(), users.clone(), faults)?;
     plugins.replace_those_that_give_way(gave_way).map_err(failed("cannot start a thread"))?;
-    let service = Arc::new(Service { config_path, store, plugins, users, relay, estimates: Default::default() });
+    let service =
+        Arc::new(Service { config_path, store, plugins, users, relay, estimates: Default::default() });
 
     let io = tokio::runtime::Builder::new_current_thread()
         .enable_all()

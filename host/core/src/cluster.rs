@@ -116,7 +116,13 @@ impl Cluster {
             cpus: self.order.iter().map(|&node| u64::from(self.nodes[node as usize].hardware.cpus)).sum(),
             half_life: self.half_life(),
             top_qos_priority: self.accounts.qos.values().map(|qos| qos.priority).max().unwrap_or(0),
-            top_partition_priority: self.partitions.iter().map(|(partition, _)| partition.factor()).max().unwrap_or(0).into(),
+            top_partition_priority: self
+                .partitions
+                .iter()
+                .map(|(partition, _)| partition.factor())
+                .max()
+                .unwrap_or(0)
+                .into(),
         };
         if std::mem::replace(&mut self.yardsticks, yardsticks) != yardsticks {
             changes.push(Change::Yardsticks(yardsticks));

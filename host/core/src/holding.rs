@@ -80,7 +80,12 @@ impl Core {
         }
 
         let told = &self.book.groups[group as usize].told;
-        let factor = self.cluster.accounts.qos.get(told.qos.as_deref().unwrap_or(NORMAL)).and_then(|qos| qos.usage_factor);
+        let factor = self
+            .cluster
+            .accounts
+            .qos
+            .get(told.qos.as_deref().unwrap_or(NORMAL))
+            .and_then(|qos| qos.usage_factor);
         let rate = billing.unwrap_or(entry.job.size.cpus.into()) * factor.unwrap_or(1.0);
         let billed = entry.job.suspension.is_none().then_some((told.member, rate));
         let billing = billing.map(|billing| billing as u64);
@@ -101,15 +106,24 @@ impl Core {
     /// A running job's nodes and licences, with any CPUs that it has lent.
     fn whole_claim(&self, id: JobId) -> Claim {
         let entry = &self.table[id];
-        let mut holdings = entry.run.as_ref().map(|run| run.running.claim.holdings.clone()).unwrap_or_default();
-        holdings.iter_mut().zip(shares(&entry.job)).for_each(|(holding, share)| holding.usage[CPUS] = share.cpus.into());
+        let mut holdings =
+            entry.run.as_ref().map(|run| run.running.claim.holdings.clone()).unwrap_or_default();
+        holdings
+            .iter_mut()
+            .zip(shares(&entry.job))
+            .for_each(|(holding, share)| holding.usage[CPUS] = share.cpus.into());
         let licenses = entry.spec.request.licenses().iter().filter_map(|asked| self.cluster.license(asked));
         Claim { holdings, licenses: licenses.collect() }
     }
 
     fn meterage<'a>(&'a self, id: JobId, licenses: &'a [Amount], seconds: u64) -> Meterage<'a> {
         let name = self.table[id].job.allocation.as_ref().map(|allocation| &allocation.partition);
-        let partition = self.cluster.partitions.iter().map(|(partition, _)| partition).find(|known| Some(&known.name) == name);
+        let partition = self
+            .cluster
+            .partitions
+            .iter()
+            .map(|(partition, _)| partition)
+            .find(|known| Some(&known.name) == name);
         Meterage { cluster: &self.cluster, partition, licenses, seconds }
     }
 
@@ -122,11 +136,13 @@ impl Core {
         wanted: fn(&Limit) -> bool,
     ) -> impl Iterator<Item = Amount> + 'a {
         let accesses = self.book.groups[group as usize].standing.0.partitions.iter();
-        let own = accesses.filter(|access| meterage.partition.is_some_and(|own| own.name == access.partition.0));
+        let own =
+            accesses.filter(|access| meterage.partition.is_some_and(|own| own.name == access.partition.0));
         own.flat_map(|access| &access.bounds).filter_map(move |bound| match bound {
-            Bound::Shared(counter, limit) if wanted(limit) => {
-                Some(Amount { resource: *counter, count: meterage.charge(limit, Cap::Shared(*counter))?.amount(holdings) })
-            }
+            Bound::Shared(counter, limit) if wanted(limit) => Some(Amount {
+                resource: *counter,
+                count: meterage.charge(limit, Cap::Shared(*counter))?.amount(holdings),
+            }),
             _ => None,
         })
     }
@@ -182,7 +198,8 @@ impl Core {
         if !self.book.counters.is_empty() {
             let claim = self.whole_claim(id);
             let meterage = self.meterage(id, &claim.licenses, seconds);
-            let spent: Vec<Amount> = self.charged(group, &meterage, &claim.holdings, Limit::is_budget).collect();
+            let spent: Vec<Amount> =
+                self.charged(group, &meterage, &claim.holdings, Limit::is_budget).collect();
             spent.into_iter().for_each(|amount| self.spend(amount));
         }
     }
@@ -194,7 +211,8 @@ impl Core {
             return;
         }
         let (job, prey) = (&entry.job, self.prey(id));
-        let open_ended = |from: Option<Timestamp>| muster_fit::end(from.unwrap_or_default().seconds(), u32::MAX);
+        let open_ended =
+            |from: Option<Timestamp>| muster_fit::end(from.unwrap_or_default().seconds(), u32::MAX);
         let by_limit = limit_reached(job, &entry.spec.request).filter(|_| job.suspended_at.is_none());
         let going = job.end.filter(|_| prey.is_some()).or(job.eviction().map(|(until, _)| until));
         let end = by_limit.into_iter().chain(going).min();

@@ -144,7 +144,13 @@ impl Core {
 
     /// When [`Self::advance`] next has something to do.
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.timers.first().map(|&(at, _)| at).into_iter().chain(self.next_purge()).chain(self.calendar_turns).min()
+        self.timers
+            .first()
+            .map(|&(at, _)| at)
+            .into_iter()
+            .chain(self.next_purge())
+            .chain(self.calendar_turns)
+            .min()
     }
 
     pub fn take_writes(&mut self) -> Vec<Write> {

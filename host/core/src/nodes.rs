@@ -180,7 +180,9 @@ impl Core {
         self.require_admin(caller)?;
         self.cluster.partition(&update.name)?;
         update.nodes.as_deref().map(|list| self.cluster.partition_nodes(list)).transpose()?;
-        let is_unknown = |name: &&String| !name.is_empty() && !self.cluster.accounts.qos.contains_key(&name.to_ascii_lowercase());
+        let is_unknown = |name: &&String| {
+            !name.is_empty() && !self.cluster.accounts.qos.contains_key(&name.to_ascii_lowercase())
+        };
         if let Some(name) = update.qos.as_ref().filter(is_unknown) {
             return Err(RefusalCode::InvalidQos.because(format!("there is no QOS {name}")));
         }

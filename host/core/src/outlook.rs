@@ -28,7 +28,11 @@ impl Core {
         self.standing_in_queue(entry).map_or(1, |sum| self.queue.scale.show(sum))
     }
 
-    pub(crate) fn outlook(&self, entry: &Entry, class_reasons: &mut FxHashMap<u32, Option<Reason>>) -> Outlook {
+    pub(crate) fn outlook(
+        &self,
+        entry: &Entry,
+        class_reasons: &mut FxHashMap<u32, Option<Reason>>,
+    ) -> Outlook {
         let leader =
             entry.job.het.and_then(|het| self.table.jobs.get(&het.leader)).map_or(entry, |leader| leader);
         let (job, wait) =
@@ -52,7 +56,10 @@ impl Core {
                     problem = leader.class.and_then(|class| self.classes.get(class).problem.as_ref());
                     reason
                 }
-                None => wait.map_or(if leader.key.is_some() { Reason::Priority } else { Reason::None }, |wait| wait.reason),
+                None => wait
+                    .map_or(if leader.key.is_some() { Reason::Priority } else { Reason::None }, |wait| {
+                        wait.reason
+                    }),
             },
         };
         let (estimates, made) = &self.queue.estimates;
@@ -60,7 +67,9 @@ impl Core {
         Outlook {
             reason,
             priority: if entry.job.hold.is_some() { 0 } else { self.priority(leader) },
-            start: deferred.or(wait.and_then(|wait| wait.start)).or_else(|| is_current.then(|| estimates.get(&job.id).copied())?),
+            start: deferred
+                .or(wait.and_then(|wait| wait.start))
+                .or_else(|| is_current.then(|| estimates.get(&job.id).copied())?),
             problem: problem.map(|problem| problem.detail.clone()),
         }
     }
@@ -72,7 +81,8 @@ impl Core {
         let no_choice = |suits: &dyn Fn(&Shape) -> bool| !choices.iter().any(|parts| parts.iter().all(suits));
         let fits_around = |shape: &Shape, only_maintenance: bool| {
             let mut offers = ledger.idle_offers(shape, false);
-            let closed = calendar.window(shape, now).into_iter().flat_map(|window| calendar.in_the_way(shape, window));
+            let closed =
+                calendar.window(shape, now).into_iter().flat_map(|window| calendar.in_the_way(shape, window));
             for reserved in closed.filter(|reserved| reserved.maintenance || !only_maintenance) {
                 offers.retain(|offer| !reserved.nodes.contains(offer.node));
             }
@@ -96,7 +106,11 @@ impl Core {
             let short = choices[0].iter().find_map(|shape| ledger.short_limit(shape))?;
             Some(Reason::Limit(self.book.counters.get(&short.resource)?.rule.breach()))
         } else if !calendar.0.is_empty() && no_choice(&|shape| fits_around(shape, false)) {
-            Some(if no_choice(&|shape| fits_around(shape, true)) { Reason::Maintenance } else { Reason::NodesReserved })
+            Some(if no_choice(&|shape| fits_around(shape, true)) {
+                Reason::Maintenance
+            } else {
+                Reason::NodesReserved
+            })
         } else {
             no_choice(&|shape| ledger.has_licenses(&shape.licenses)).then_some(Reason::Licenses)
         }

@@ -38,12 +38,15 @@ impl Core {
         }
         let qos = self.cluster.accounts.qos.get(group.told.qos.as_deref().unwrap_or(NORMAL));
         let by_cluster = self.cluster.config.settings.preempt_mode;
-        let by_qos = Some(qos.and_then(|qos| qos.preempt_mode).or(by_partition).unwrap_or(by_cluster)).filter(is_on);
+        let by_qos =
+            Some(qos.and_then(|qos| qos.preempt_mode).or(by_partition).unwrap_or(by_cluster)).filter(is_on);
         Some(Exposure {
             qos: by_qos.and(group.standing.0.prey_as),
             tier: by_partition.and(partition).map(|partition| partition.tier().into()),
             mode: by_qos.or(by_partition)?,
-            grace_seconds: qos.map_or(0, |qos| qos.grace_seconds).max(partition.map_or(0, |own| own.grace_seconds)),
+            grace_seconds: qos
+                .map_or(0, |qos| qos.grace_seconds)
+                .max(partition.map_or(0, |own| own.grace_seconds)),
             exempt_seconds: qos.map_or(0, |qos| qos.exempt_seconds),
         })
     }
@@ -55,10 +58,12 @@ impl Core {
     }
 
     pub(crate) fn prey(&self, id: JobId) -> Option<Prey> {
-        let (job, Exposure { qos, tier, mode, .. }) = (&self.table[id].job, self.table[id].run.as_ref()?.exposure?);
+        let (job, Exposure { qos, tier, mode, .. }) =
+            (&self.table[id].job, self.table[id].run.as_ref()?.exposure?);
         let leaving = job.eviction().is_some() || job.state == JobState::Completing;
         let suspends = mode == PreemptMode::Suspend && !leaving;
-        let is_open = self.exposed_from(id)? <= self.now && !(suspends && job.suspension == Some(Suspension::UntilResumed));
+        let is_open = self.exposed_from(id)? <= self.now
+            && !(suspends && job.suspension == Some(Suspension::UntilResumed));
         is_open.then_some(Prey { qos, tier, suspends, leaving, started: job.start?.seconds() })
     }
 
@@ -67,21 +72,29 @@ impl Core {
         let queued = self.table.jobs.get(&start.job).and_then(|entry| entry.queued);
         let yields = |&victim: &JobId| {
             let prey = self.table.jobs.contains_key(&victim).then(|| self.prey(victim)).flatten();
-            prey.is_some_and(|prey| start.class.choices[start.choice].iter().any(|shape| prey.yields_to(shape)))
+            prey.is_some_and(|prey| {
+                start.class.choices[start.choice].iter().any(|shape| prey.yields_to(shape))
+            })
         };
-        if !queued.is_some_and(|queued| Arc::ptr_eq(&self.classes.get(queued.class).class, &start.class)) || !victims.iter().all(yields) {
+        if !queued.is_some_and(|queued| Arc::ptr_eq(&self.classes.get(queued.class).class, &start.class))
+            || !victims.iter().all(yields)
+        {
             return false;
         }
         let mut longest_grace = 0;
         for &victim in victims {
             // An earlier victim may have been another part of it.
             let is_staying = self.prey(victim).is_some_and(|prey| !prey.leaving);
-            if let Some(exposure) = self.table[victim].run.as_ref().and_then(|run| run.exposure).filter(|_| is_staying) {
+            if let Some(exposure) =
+                self.table[victim].run.as_ref().and_then(|run| run.exposure).filter(|_| is_staying)
+            {
                 longest_grace = longest_grace.max(exposure.grace_seconds);
                 self.evict(victim, start.job, exposure);
             }
         }
-        let wait = u64::from(longest_grace) + u64::from(self.cluster.config.settings.kill_wait_seconds) + PREEMPTING_SECONDS;
+        let wait = u64::from(longest_grace)
+            + u64::from(self.cluster.config.settings.kill_wait_seconds)
+            + PREEMPTING_SECONDS;
         if self.table[start.job].preempting_until.replace(self.now.plus_seconds(wait)).is_none() {
             self.drop_class(start.job);
         }
@@ -90,10 +103,12 @@ impl Core {
     }
 
     fn evict(&mut self, victim: JobId, by: JobId, Exposure { mode, grace_seconds, .. }: Exposure) {
-        let allows_requeue = self.table[victim].spec.request.requeue.unwrap_or(self.cluster.config.settings.requeue);
+        let allows_requeue =
+            self.table[victim].spec.request.requeue.unwrap_or(self.cluster.config.settings.requeue);
         let requeues = mode == PreemptMode::Requeue && allows_requeue && self.can_requeue(victim);
         let ending = if requeues { JobState::Pending } else { JobState::Preempted };
-        let ends = (mode != PreemptMode::Suspend).then(|| (self.now.plus_seconds(grace_seconds.into()), ending));
+        let ends =
+            (mode != PreemptMode::Suspend).then(|| (self.now.plus_seconds(grace_seconds.into()), ending));
         for part in self.table.parts(victim) {
             if !matches!(self.table[part].job.state, JobState::Running | JobState::Suspended) {
                 continue;
@@ -154,13 +169,17 @@ impl Core {
         self.release_cpus(id);
         let entry = &mut self.table[id];
         let shares = entry.job.allocation.iter().flat_map(|allocation| &allocation.nodes);
-        entry.run.iter_mut().for_each(|run| run.lent = shares.clone().map(|share| cpu_ids(share).collect()).collect());
+        entry
+            .run
+            .iter_mut()
+            .for_each(|run| run.lent = shares.clone().map(|share| cpu_ids(share).collect()).collect());
     }
 
     /// They take their CPUs afresh and in one order, so that no two wait for each other's.
     pub(crate) fn wake_sleepers(&mut self) {
         let table = &self.table;
-        self.sleepers.retain(|id| table.jobs.get(id).is_some_and(|entry| entry.job.state == JobState::Suspended));
+        self.sleepers
+            .retain(|id| table.jobs.get(id).is_some_and(|entry| entry.job.state == JobState::Suspended));
         let nodes = |id: &JobId| table[*id].run.iter().flat_map(|run| run.nodes());
         let is_yielding = |id: &&JobId| {
             let by = table[**id].job.preempted.as_ref().and_then(|preempted| table.jobs.get(&preempted.by));
@@ -168,7 +187,8 @@ impl Core {
         };
         let promised: NodeSet = self.sleepers.iter().filter(is_yielding).flat_map(nodes).collect();
         let may_wake = |id: &JobId| {
-            table[*id].job.suspension == Some(Suspension::UntilCpusAreFree) && !nodes(id).any(|node| promised.contains(node))
+            table[*id].job.suspension == Some(Suspension::UntilCpusAreFree)
+                && !nodes(id).any(|node| promised.contains(node))
         };
         let mut waking: Vec<JobId> = self.sleepers.iter().copied().filter(may_wake).collect();
         waking.sort_by_key(|&id| Reverse(table[id].job.start));
@@ -176,7 +196,8 @@ impl Core {
         for id in waking {
             if self.take_back_cpus(id) {
                 let job = self.table.edit(id);
-                job.suspended_ms += job.suspended_at.take().map_or(0, |since| self.now.0.saturating_sub(since.0)).max(1);
+                job.suspended_ms +=
+                    job.suspended_at.take().map_or(0, |since| self.now.0.saturating_sub(since.0)).max(1);
                 (job.suspension, job.note) = (None, None);
                 self.table.set_state(id, JobState::Running, self.now, &mut self.writes);
                 self.order(id, RunOrder::Resume);

@@ -108,7 +108,8 @@ impl Core {
     pub fn untold_changes(&mut self) -> Vec<Change> {
         self.classes.follow(&mut self.cluster, &mut self.changes);
         self.members.tell(&mut self.changes);
-        let queue = self.queue.untold.iter().map(|(&id, queued)| queued.map_or(Change::Unqueued(id), Change::Queued));
+        let queue =
+            self.queue.untold.iter().map(|(&id, queued)| queued.map_or(Change::Unqueued(id), Change::Queued));
         self.changes.iter().cloned().chain(queue).collect()
     }
 

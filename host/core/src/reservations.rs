@@ -33,9 +33,14 @@ impl Cluster {
     pub fn usable_reservation(&self, name: &str, allowed: bool) -> Result<&Booked, Refusal> {
         let booked = self.reservation(name)?;
         let Reservation { users, accounts, .. } = &booked.reservation;
-        let lists = [("users", users), ("accounts", accounts)].into_iter().filter(|(_, list)| !list.is_empty());
-        let whom = || lists.map(|(what, list)| format!("{what} {}", list.join(","))).collect::<Vec<_>>().join(" in ");
-        allowed.then_some(booked).ok_or_else(|| RefusalCode::ReservationDenied.because(format!("reservation {name} is for {}.", whom())))
+        let lists =
+            [("users", users), ("accounts", accounts)].into_iter().filter(|(_, list)| !list.is_empty());
+        let whom = || {
+            lists.map(|(what, list)| format!("{what} {}", list.join(","))).collect::<Vec<_>>().join(" in ")
+        };
+        allowed.then_some(booked).ok_or_else(|| {
+            RefusalCode::ReservationDenied.because(format!("reservation {name} is for {}.", whom()))
+        })
     }
 
     pub fn add_reservation(&mut self, reservation: Reservation) {
@@ -48,7 +53,13 @@ impl Cluster {
         for at in 0..self.reservations.len() {
             let list = &self.reservations[at].reservation.nodes;
             // A node may have left the configuration since.
-            let known = || hostlist::expand(list).into_iter().flatten().filter_map(|name| self.node_index(&name)).collect();
+            let known = || {
+                hostlist::expand(list)
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|name| self.node_index(&name))
+                    .collect()
+            };
             self.reservations[at].nodes = self.partition_nodes(list).unwrap_or_else(|_| known());
             let Booked { reservation, id, nodes } = &self.reservations[at];
             let (id, period, maintenance) = (*id, reservation.period(), reservation.maintenance);
@@ -76,12 +87,21 @@ fn ever_overlap(a: &Reservation, b: &Reservation, now: Timestamp) -> bool {
 
 impl Core {
     /// Gives the reservation's name.
-    pub fn change_reservation(&mut self, caller: &User, change: ReservationChange) -> Result<String, Refusal> {
+    pub fn change_reservation(
+        &mut self,
+        caller: &User,
+        change: ReservationChange,
+    ) -> Result<String, Refusal> {
         self.require_admin(caller)?;
         let name = match change {
             ReservationChange::Create(mut new, pick) => {
                 if new.name.is_empty() {
-                    let stem = new.accounts.iter().chain(&new.users).next().map_or("", |name| name.trim_start_matches('-'));
+                    let stem = new
+                        .accounts
+                        .iter()
+                        .chain(&new.users)
+                        .next()
+                        .map_or("", |name| name.trim_start_matches('-'));
                     let mut names = (1..).map(|number| format!("{stem}_{number}"));
                     new.name = names.find(|name| self.cluster.reservation(name).is_err()).unwrap_or_default();
                 }
@@ -89,7 +109,8 @@ impl Core {
                     return Err(invalid(format!("there is a reservation {} already", new.name)));
                 }
                 if self.cluster.reservations.len() >= MAX_RESERVATIONS {
-                    return Err(RefusalCode::Limit.because(format!("a cluster has at most {MAX_RESERVATIONS} reservations")));
+                    return Err(RefusalCode::Limit
+                        .because(format!("a cluster has at most {MAX_RESERVATIONS} reservations")));
                 }
                 let new = self.checked(new, pick)?;
                 let name = new.name.clone();
@@ -106,8 +127,10 @@ impl Core {
             ReservationChange::Delete(name) => {
                 self.cluster.reservation(&name)?;
                 let mut jobs = self.table.jobs.values().filter(|entry| !entry.job.state.is_finished());
-                if let Some(entry) = jobs.find(|entry| entry.spec.request.reservation.as_ref() == Some(&name)) {
-                    let detail = format!("job {} names it; cancel that, or update its ReservationName", entry.job.id);
+                if let Some(entry) = jobs.find(|entry| entry.spec.request.reservation.as_ref() == Some(&name))
+                {
+                    let detail =
+                        format!("job {} names it; cancel that, or update its ReservationName", entry.job.id);
                     return Err(RefusalCode::ReservationInUse.because(detail));
                 }
                 self.cluster.reservations.retain(|booked| booked.reservation.name != name);
@@ -128,7 +151,8 @@ impl Core {
     /// When the reservation of a job that runs now closes.
     pub(crate) fn cutoff(&self, id: JobId) -> Option<Timestamp> {
         let booked = self.cluster.reservation(self.table[id].spec.request.reservation.as_ref()?).ok()?;
-        let window = booked.reservation.window(self.now).filter(|window| window.start <= self.now.seconds())?;
+        let window =
+            booked.reservation.window(self.now).filter(|window| window.start <= self.now.seconds())?;
         Some(Timestamp::from_seconds(window.end))
     }
 
@@ -151,33 +175,48 @@ impl Core {
         if self.cluster.reservations.len() < before {
             self.follow_reservations();
         }
-        self.calendar_turns = self.cluster.ledger.calendar.next_change(self.now.seconds()).map(Timestamp::from_seconds);
+        self.calendar_turns =
+            self.cluster.ledger.calendar.next_change(self.now.seconds()).map(Timestamp::from_seconds);
         self.replan();
     }
 
     fn follow_reservations(&mut self) {
         self.cluster.build_calendar(&mut self.changes);
-        self.calendar_turns = self.cluster.ledger.calendar.next_change(self.now.seconds()).map(Timestamp::from_seconds);
+        self.calendar_turns =
+            self.cluster.ledger.calendar.next_change(self.now.seconds()).map(Timestamp::from_seconds);
         let all = self.cluster.reservations.iter().map(|booked| booked.reservation.clone());
         self.writes.push(Write::Reservations(all.collect()));
     }
 
     fn checked(&self, mut new: Reservation, pick: Option<NodePick>) -> Result<Reservation, Refusal> {
-        let is_word = |word: &String| (1..=128).contains(&word.len()) && !word.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',');
-        if let Some(bad) = [&new.name].into_iter().chain(&new.users).chain(&new.accounts).find(|word| !is_word(word)) {
+        let is_word = |word: &String| {
+            (1..=128).contains(&word.len())
+                && !word.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',')
+        };
+        if let Some(bad) =
+            [&new.name].into_iter().chain(&new.users).chain(&new.accounts).find(|word| !is_word(word))
+        {
             return Err(invalid(format!("{bad:.200} is empty, too long, or holds a space or a comma")));
         }
         if new.users.is_empty() && new.accounts.is_empty() {
             return Err(invalid("a reservation needs Users or Accounts"));
         }
         let accounts = &self.cluster.accounts;
-        let is_unknown = |name: &&String| accounts.has_accounts() && !accounts.accounts.contains_key(name.trim_start_matches('-'));
+        let is_unknown = |name: &&String| {
+            accounts.has_accounts() && !accounts.accounts.contains_key(name.trim_start_matches('-'))
+        };
         if let Some(name) = new.accounts.iter().find(is_unknown) {
             return Err(RefusalCode::InvalidAccount.because(format!("there is no account {name}")));
         }
-        let between = new.period().map(|period| if matches!(new.repeat, Some(Repeat::Weekly)) { period } else { period.min(86_400) });
-        if !(1..=between.unwrap_or(MAX_SECONDS)).contains(&new.seconds) || new.start.seconds() > self.now.seconds() + MAX_SECONDS {
-            return Err(invalid("it must last some time, end before it comes round again, and lie within a century"));
+        let between = new.period().map(|period| {
+            if matches!(new.repeat, Some(Repeat::Weekly)) { period } else { period.min(86_400) }
+        });
+        if !(1..=between.unwrap_or(MAX_SECONDS)).contains(&new.seconds)
+            || new.start.seconds() > self.now.seconds() + MAX_SECONDS
+        {
+            return Err(invalid(
+                "it must last some time, end before it comes round again, and lie within a century",
+            ));
         }
         let window = new.window(self.now).ok_or_else(|| invalid("it would be over already"))?;
         let nodes = match pick {
@@ -188,12 +227,18 @@ impl Core {
             return Err(invalid("a reservation needs Nodes, NodeCnt or PartitionName"));
         }
         if let Some(other) = self.rivals(&new).find(|other| other.nodes.intersects(&nodes)) {
-            let (name, shared) = (&other.reservation.name, self.cluster.host_list(other.nodes.intersection(&nodes).iter()));
-            return Err(RefusalCode::ReservationOverlap.because(format!("reservation {name} has {shared} then; Flags=OVERLAP allows that")));
+            let (name, shared) =
+                (&other.reservation.name, self.cluster.host_list(other.nodes.intersection(&nodes).iter()));
+            return Err(RefusalCode::ReservationOverlap
+                .because(format!("reservation {name} has {shared} then; Flags=OVERLAP allows that")));
         }
-        if let Some((node, job)) = nodes.iter().find_map(|node| Some((node, self.job_in_the_way(&new, window, node)?))) {
+        if let Some((node, job)) =
+            nodes.iter().find_map(|node| Some((node, self.job_in_the_way(&new, window, node)?)))
+        {
             let node = &self.cluster.nodes[node as usize].name;
-            return Err(RefusalCode::NodesBusy.because(format!("job {job} may still be running on {node} then; Flags=IGNORE_JOBS allows that")));
+            return Err(RefusalCode::NodesBusy.because(format!(
+                "job {job} may still be running on {node} then; Flags=IGNORE_JOBS allows that"
+            )));
         }
         new.nodes = self.cluster.host_list(nodes.iter());
         Ok(new)
@@ -210,12 +255,14 @@ impl Core {
 
     fn job_in_the_way(&self, new: &Reservation, window: Window, node: u32) -> Option<JobId> {
         let had_it = self.cluster.reservation(&new.name).is_ok_and(|old| {
-            old.nodes.contains(node) && old.reservation.window(self.now).is_some_and(|old| old.start <= window.start)
+            old.nodes.contains(node)
+                && old.reservation.window(self.now).is_some_and(|old| old.start <= window.start)
         });
         let mut jobs = self.cluster.nodes[node as usize].jobs.iter().filter(|_| !new.ignore_jobs && !had_it);
         let runs_on = |&&id: &&JobId| {
             let entry = &self.table[id];
-            entry.job.state != JobState::Completing && entry.run.as_ref().is_some_and(|run| run.running.end > window.start)
+            entry.job.state != JobState::Completing
+                && entry.run.as_ref().is_some_and(|run| run.running.end > window.start)
         };
         jobs.find(runs_on).copied()
     }
@@ -232,12 +279,16 @@ impl Core {
             }
         };
         let constraint = pick.constraint.as_deref().map(str::parse::<Constraint>).transpose();
-        let constraint = constraint.map_err(|error| RefusalCode::InvalidFeature.because(error.to_string()))?;
+        let constraint =
+            constraint.map_err(|error| RefusalCode::InvalidFeature.because(error.to_string()))?;
         if constraint.as_ref().is_some_and(|all| !all.alternatives.is_empty() || !all.counts.is_empty()) {
-            return Err(RefusalCode::InvalidFeature.because("the Features of a reservation take no counts or brackets"));
+            return Err(RefusalCode::InvalidFeature
+                .because("the Features of a reservation take no counts or brackets"));
         }
         let wanted = constraint.and_then(|constraint| constraint.every_node);
-        let suits = |&node: &u32| wanted.as_ref().is_none_or(|expr| expr.matches(&cluster.nodes[node as usize].hardware.features));
+        let suits = |&node: &u32| {
+            wanted.as_ref().is_none_or(|expr| expr.matches(&cluster.nodes[node as usize].hardware.features))
+        };
         let Some(count) = pick.count else { return Ok(pool.iter().filter(suits).collect()) };
         let rivals: Vec<_> = self.rivals(new).collect();
         let is_free = |&node: &u32| {
@@ -247,7 +298,10 @@ impl Core {
         };
         let mut free: Vec<u32> = pool.iter().filter(suits).filter(is_free).collect();
         if free.len() < count as usize {
-            return Err(RefusalCode::NodesBusy.because(format!("it asks for {count} nodes, and {} that suit it are free then", free.len())));
+            return Err(RefusalCode::NodesBusy.because(format!(
+                "it asks for {count} nodes, and {} that suit it are free then",
+                free.len()
+            )));
         }
         let own = cluster.reservation(&new.name).ok();
         free.sort_by_key(|&index| {

@@ -36,14 +36,17 @@ impl Core {
         }
         let (queued, timer) = match state {
             JobState::Pending => self.settle_pending(id),
-            JobState::Running => (None, self.settle_running(id).into_iter().chain(self.settle_preemption(id)).min()),
+            JobState::Running => {
+                (None, self.settle_running(id).into_iter().chain(self.settle_preemption(id)).min())
+            }
             JobState::Suspended => (None, self.settle_preemption(id)),
             _ => (None, None),
         };
         if queued.is_none() {
             self.end_preempting(id);
         }
-        let timer = timer.into_iter().chain(self.settle_attendance(id)).chain(self.table[id].preempting_until).min();
+        let timer =
+            timer.into_iter().chain(self.settle_attendance(id)).chain(self.table[id].preempting_until).min();
         self.count_submitted(id);
         self.changed(id);
         self.tell_planner_of_run(id);
@@ -96,7 +99,8 @@ impl Core {
             Some(class) => class,
             None => {
                 let preempting = entry.preempting_until.is_some();
-                let needs = parts.iter().map(|&part| Needs { preempting, ..self.needs_of(part, patient) }).collect();
+                let needs =
+                    parts.iter().map(|&part| Needs { preempting, ..self.needs_of(part, patient) }).collect();
                 let class = self.classes.hold(needs, &self.cluster, &mut self.changes);
                 self.drop_class(id);
                 (self.table[id].class, self.table[id].patient) = (Some(class), patient);

@@ -28,7 +28,9 @@ impl Core {
         if !self.has_room(shapes, &start.parts) {
             return false;
         }
-        let in_time = |(shape, part): (&Shape, &Part)| self.cluster.ledger.check_calendar(shape, &part.shares, self.now.seconds()).is_ok();
+        let in_time = |(shape, part): (&Shape, &Part)| {
+            self.cluster.ledger.check_calendar(shape, &part.shares, self.now.seconds()).is_ok()
+        };
         if !shapes.iter().zip(&start.parts).all(in_time) {
             // The clock has moved since the pass, and nothing else may bring on another.
             self.replan();

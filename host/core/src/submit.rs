@@ -49,7 +49,8 @@ impl Core {
         self.check_room(&job)?;
         for (request, origin) in &mut job.parts {
             self.check_request(&job.owner, request)?;
-            let chose_time = request.time_limit.is_some() && !origin.filled.iter().any(|field| field == "time_limit");
+            let chose_time =
+                request.time_limit.is_some() && !origin.filled.iter().any(|field| field == "time_limit");
             self.enrol(&job.owner, request, chose_time);
         }
         let first = &job.parts[0].0;
@@ -93,7 +94,8 @@ impl Core {
         self.classes.follow(&mut self.cluster, &mut self.changes);
         let class = self.classes.hold(parts, &self.cluster, &mut self.changes);
         let resolved = self.classes.get(class);
-        let problem = resolved.problem.clone().or_else(|| self.check_deny_on_limit(request, &resolved.class).err());
+        let problem =
+            resolved.problem.clone().or_else(|| self.check_deny_on_limit(request, &resolved.class).err());
         let Some(problem) = problem else { return Ok(class) };
         self.classes.release(class, &mut self.changes);
         Err(problem)

@@ -94,7 +94,11 @@ impl Core {
         }
         if is_pending && self.needs(&stored.owner, &request, true) != self.needs_of(id, true) {
             let needs = |&part: &JobId| {
-                if part == id { self.needs(&stored.owner, &request, false) } else { self.needs_of(part, false) }
+                if part == id {
+                    self.needs(&stored.owner, &request, false)
+                } else {
+                    self.needs_of(part, false)
+                }
             };
             let needs = parts.iter().map(needs).collect();
             let class = self.hold_class(needs, &request)?;

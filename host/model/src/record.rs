@@ -2,7 +2,8 @@
 
 use crate::accounts::{Accounts, Rule};
 use crate::{
-    Reservation,    Digest, Exit, Hardware, Job, JobId, JobSpec, JobState, Outage, PartitionUpdate, Roster, SpecId, Timestamp,
+    Digest, Exit, Hardware, Job, JobId, JobSpec, JobState, Outage, PartitionUpdate, Reservation, Roster,
+    SpecId, Timestamp,
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};

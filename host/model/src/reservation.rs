@@ -77,7 +77,8 @@ impl Reservation {
 
     /// The window that is open at `now`, or else the next. None once it is over.
     pub fn window(&self, now: Timestamp) -> Option<Window> {
-        let windows = self.first_windows().filter_map(|first| first.repeat_after(self.period(), now.seconds()));
+        let windows =
+            self.first_windows().filter_map(|first| first.repeat_after(self.period(), now.seconds()));
         windows.min_by_key(|window| window.start)
     }
 

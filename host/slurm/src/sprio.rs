@@ -3,8 +3,8 @@
 use crate::cli::{self, Command, Daemon, Failure, Opt, Outcome, no_effect, users, works};
 use crate::job_row::JobRow;
 use crate::listing::{Field, Layout, Listing, Order, Text, field, fixed};
-use crate::spelling::size::Units;
 use crate::spelling::or;
+use crate::spelling::size::Units;
 use crate::step_row::Named;
 use muster_model::{JobFilter, JobState};
 use muster_wire::{Reply, Request};
@@ -34,7 +34,8 @@ const OPTIONS: &[Opt] = &[
 ];
 
 /// The priority plugin's names for its factors, and their letters.
-const FACTORS: [(&str, char); 5] = [("age", 'A'), ("fairshare", 'F'), ("jobsize", 'J'), ("partition", 'P'), ("qos", 'Q')];
+const FACTORS: [(&str, char); 5] =
+    [("age", 'A'), ("fairshare", 'F'), ("jobsize", 'J'), ("partition", 'P'), ("qos", 'Q')];
 
 /// With no job, it is the row of weights.
 pub struct Row {
@@ -78,11 +79,18 @@ pub static FIELDS: &[Field<Row>] = &[
     field('i', "JobID", "JOBID", |r: &Row, t| t.put(or(r.job.as_ref().map(|row| row.job.id), "Weights"))),
     field('r', "PartitionName", "PARTITION", |r: &Row, t| r.of_job(t, |row| row.partitions().to_string())),
     field('u', "User", "USER", |r: &Row, t| r.of_job(t, |row| &row.spec.owner.name)),
-    field('o', "Account", "ACCOUNT", |r: &Row, t| r.of_job(t, |row| row.request().account.as_deref().unwrap_or(""))),
-    field('n', "QOSName", "QOSNAME", |r: &Row, t| r.of_job(t, |row| row.request().qos.as_deref().unwrap_or(""))),
-    field('Y', "Priority", "PRIORITY", |r: &Row, t| r.of_job(t, |row| row.job.priority)).ranked(Row::priority),
-    field('y', "NormPriority", "PRIORITY", |r: &Row, t| r.of_job(t, |row| format!("{:.8}", f64::from(row.job.priority) / f64::from(u32::MAX))))
+    field('o', "Account", "ACCOUNT", |r: &Row, t| {
+        r.of_job(t, |row| row.request().account.as_deref().unwrap_or(""))
+    }),
+    field('n', "QOSName", "QOSNAME", |r: &Row, t| {
+        r.of_job(t, |row| row.request().qos.as_deref().unwrap_or(""))
+    }),
+    field('Y', "Priority", "PRIORITY", |r: &Row, t| r.of_job(t, |row| row.job.priority))
         .ranked(Row::priority),
+    field('y', "NormPriority", "PRIORITY", |r: &Row, t| {
+        r.of_job(t, |row| format!("{:.8}", f64::from(row.job.priority) / f64::from(u32::MAX)))
+    })
+    .ranked(Row::priority),
     field('N', "Nice", "NICE", |r: &Row, t| r.of_job(t, |row| row.request().nice.unwrap_or(0))),
     factor!('A', "AGE", "age"),
     factor!('a', "AGE", "age"),
@@ -107,16 +115,36 @@ fn main(args: Vec<String>) -> Outcome {
     let named = Named::read(given.get("jobs").into_iter().chain(given.operands.iter().map(String::as_str)))?;
     // For the weights alone, a state that no queued job is in.
     let states = vec![if given.has("weights") { JobState::Requeued } else { JobState::Pending }];
-    let filter = JobFilter { jobs: named.jobs(), uids: users::chosen(&given)?, partitions: given.list("partition"), states, ..JobFilter::default() };
+    let filter = JobFilter {
+        jobs: named.jobs(),
+        uids: users::chosen(&given)?,
+        partitions: given.list("partition"),
+        states,
+        ..JobFilter::default()
+    };
     let mut daemon = Daemon::new(&given, "sprio: error: ")?;
-    let Reply::Factors(found) = daemon.call(&Request::Factors(filter.clone()))? else { return Err(daemon.unexpected()) };
+    let Reply::Factors(found) = daemon.call(&Request::Factors(filter.clone()))? else {
+        return Err(daemon.unexpected());
+    };
 
     let weights: Rc<[_]> = found.weights.into();
-    let counts = |name| given.has("long") || weights.iter().any(|(known, weight)| known == name && *weight > 0.0);
-    let case = |letter: char| if given.has("norm") && !given.has("weights") { letter.to_ascii_lowercase() } else { letter };
-    let factors: String = FACTORS.into_iter().filter(|&(name, _)| counts(name)).map(|(_, letter)| format!(" %.10{}", case(letter))).collect();
-    let (user, nice) = if given.has("long") { (" %.8u", " %.11N") } else { (if given.has("user") { " %.8u" } else { "" }, "") };
-    let layout = Layout::chosen(&given, &format!("%.15i %9r{user} %.10{} %.10S{factors}{nice}", case('Y')), FIELDS)?;
+    let counts =
+        |name| given.has("long") || weights.iter().any(|(known, weight)| known == name && *weight > 0.0);
+    let case = |letter: char| {
+        if given.has("norm") && !given.has("weights") { letter.to_ascii_lowercase() } else { letter }
+    };
+    let factors: String = FACTORS
+        .into_iter()
+        .filter(|&(name, _)| counts(name))
+        .map(|(_, letter)| format!(" %.10{}", case(letter)))
+        .collect();
+    let (user, nice) = if given.has("long") {
+        (" %.8u", " %.11N")
+    } else {
+        (if given.has("user") { " %.8u" } else { "" }, "")
+    };
+    let layout =
+        Layout::chosen(&given, &format!("%.15i %9r{user} %.10{} %.10S{factors}{nice}", case('Y')), FIELDS)?;
     let order = Order::parse(&format!("{},i", given.get("sort").unwrap_or("")), FIELDS);
     let order = order.map_err(|cause| Failure::error("Invalid sort specification").because(cause.0))?;
 
@@ -124,7 +152,8 @@ fn main(args: Vec<String>) -> Outcome {
     if given.has("weights") {
         listing.add(&Row { job: None, factors: Vec::new(), weights: weights.clone() });
     }
-    let mut found: HashMap<_, _> = found.jobs.into_iter().map(|(job, priority, factors)| (job, (priority, factors))).collect();
+    let mut found: HashMap<_, _> =
+        found.jobs.into_iter().map(|(job, priority, factors)| (job, (priority, factors))).collect();
     let context = daemon.context(false, Units::Fitting)?;
     daemon.each_job(&Request::Jobs(filter), &context, |mut row| {
         if let Some((priority, factors)) = found.remove(&row.job.id) {

@@ -22,7 +22,10 @@ pub static COMMAND: Command = Command {
 
 const OPTIONS: &[Opt] = &[
     works("-a --all_clusters", "This host reaches one cluster, which is always shown."),
-    works("-t --time =UNIT", "`Seconds`, `Minutes`, `Hours` or `Percent`, or `SecPer`, `MinPer` or `HourPer` for both."),
+    works(
+        "-t --time =UNIT",
+        "`Seconds`, `Minutes`, `Hours` or `Percent`, or `SecPer`, `MinPer` or `HourPer` for both.",
+    ),
     works("-T --tres =NAMES $SREPORT_TRES", "The resources, such as `cpu,gres/gpu`."),
     no_effect("-v --verbose", "there is nothing more to say"),
 ];
@@ -32,7 +35,10 @@ const REPORTS: &[Opt] = &[
     works("UserUtilizationByAccount", "Each user in each account, the largest first."),
     works("Utilization", "The whole cluster. Time that a node was down counts as idle."),
     works("TopUsage", "`user TopUsage`: the users who used most."),
-    refused("AccountUtilizationByQOS SizesByAccount SizesByWckey UserUtilizationByWckey WCKeyUtilizationByUser", "see sacct"),
+    refused(
+        "AccountUtilizationByQOS SizesByAccount SizesByWckey UserUtilizationByWckey WCKeyUtilizationByUser",
+        "see sacct",
+    ),
 ];
 
 const KEYS: &[Opt] = &[
@@ -103,9 +109,13 @@ fn held(row: &JobRow, resource: &Resource) -> u64 {
         Resource::Billing => row.billing(),
         Resource::Gres { name, model } => {
             let all = row.shares().iter().flat_map(|share| &share.gres);
-            all.filter(|gres| gres.name == *name && (model.is_none() || gres.model == *model)).map(|gres| gres.count).sum()
+            all.filter(|gres| gres.name == *name && (model.is_none() || gres.model == *model))
+                .map(|gres| gres.count)
+                .sum()
         }
-        Resource::License(name) => row.request().licenses().iter().filter(|held| held.name == *name).map(|held| held.count).sum(),
+        Resource::License(name) => {
+            row.request().licenses().iter().filter(|held| held.name == *name).map(|held| held.count).sum()
+        }
     }
 }
 
@@ -117,9 +127,13 @@ fn capacity(cluster: &ClusterView, resource: &Resource) -> u64 {
         Resource::Node => cluster.nodes.len() as u64,
         Resource::Gres { name, model } => {
             let all = hardware.flat_map(|each| &each.gres);
-            all.filter(|gres| gres.name == *name && (model.is_none() || gres.model == *model)).map(|gres| gres.count).sum()
+            all.filter(|gres| gres.name == *name && (model.is_none() || gres.model == *model))
+                .map(|gres| gres.count)
+                .sum()
         }
-        Resource::License(name) => cluster.licenses.iter().filter(|each| each.name == *name).map(|each| each.total).sum(),
+        Resource::License(name) => {
+            cluster.licenses.iter().filter(|each| each.name == *name).map(|each| each.total).sum()
+        }
     }
 }
 
@@ -147,7 +161,8 @@ fn by_account(sums: &Sums, accounts: &Accounts, indented: bool) -> Vec<((String,
     for ((account, _), used) in sums {
         lineage(accounts, account).into_iter().for_each(|above| add(&mut all, above, "", used));
     }
-    let path = |account: &str| lineage(accounts, account).into_iter().rev().map(String::from).collect::<Vec<_>>();
+    let path =
+        |account: &str| lineage(accounts, account).into_iter().rev().map(String::from).collect::<Vec<_>>();
     let mut rows: Vec<_> = all.into_iter().collect();
     rows.sort_by_cached_key(|((account, user), _)| (path(account), user.clone()));
     for ((account, user), _) in rows.iter_mut().filter(|_| indented) {
@@ -160,7 +175,8 @@ fn by_user(sums: &Sums) -> Sums {
     let mut accounts = BTreeMap::<&str, Vec<&str>>::new();
     sums.keys().for_each(|(account, user)| accounts.entry(user).or_default().push(account));
     let mut grouped = Sums::new();
-    sums.iter().for_each(|((_, user), used)| add(&mut grouped, &accounts[user.as_str()].join(", "), user, used));
+    sums.iter()
+        .for_each(|((_, user), used)| add(&mut grouped, &accounts[user.as_str()].join(", "), user, used));
     grouped
 }
 
@@ -171,7 +187,8 @@ fn read_words(given: &Given) -> Result<(&'static str, BTreeMap<&'static str, &st
     let unknown = |word| Failure::error(format!("Not a valid report or key: {word}")).because("see --help");
     let found = find_word(REPORTS, report).ok_or_else(|| unknown(report))?;
     found.screen(report)?;
-    if !(if found.name() == "TopUsage" { "user" } else { "cluster" }).starts_with(&kind.to_ascii_lowercase()) {
+    if !(if found.name() == "TopUsage" { "user" } else { "cluster" }).starts_with(&kind.to_ascii_lowercase())
+    {
         return Err(unknown(kind));
     }
     let mut keys = BTreeMap::new();
@@ -183,7 +200,9 @@ fn read_words(given: &Given) -> Result<(&'static str, BTreeMap<&'static str, &st
 }
 
 fn window(keys: &BTreeMap<&str, &str>) -> Result<(Timestamp, Timestamp), Cause> {
-    let (today, given) = (date::parse("today", Tense::Past)?, |key| keys.get(key).map(|text| date::parse(text, Tense::Past)).transpose());
+    let (today, given) = (date::parse("today", Tense::Past)?, |key| {
+        keys.get(key).map(|text| date::parse(text, Tense::Past)).transpose()
+    });
     let start = given("Start")?.unwrap_or(today.minus_seconds(86_400));
     let end = given("End")?.unwrap_or(if start < today { today } else { date::now() });
     if start <= end { Ok((start, end)) } else { Err("the end is before the start".into()) }
@@ -192,22 +211,46 @@ fn window(keys: &BTreeMap<&str, &str>) -> Result<(Timestamp, Timestamp), Cause> 
 fn main(args: Vec<String>) -> Outcome {
     let given = COMMAND.parse(args)?;
     let (report, keys) = read_words(&given)?;
-    let (since, until) = window(&keys).map_err(|cause| Failure::error("Invalid time specification").because(cause.0))?;
-    let names_unit = |text: &str| UNITS.iter().find(|(name, _)| name.to_ascii_lowercase().starts_with(&text.to_ascii_lowercase()));
-    let unit = given.read("time", |text| choice(names_unit(text).map_or(text, |unit| unit.0), UNITS))?.unwrap_or(UNITS[1].1);
-    let resources: Vec<Resource> = given.read("tres", |list| items(list).map(tres::resource).collect())?.unwrap_or(vec![Resource::Cpu]);
-    let count = keys.get("TopCount").map_or(Ok(10), |text| number(text)).map_err(|cause| Failure::error("Invalid TopCount").because(cause.0))?;
+    let (since, until) =
+        window(&keys).map_err(|cause| Failure::error("Invalid time specification").because(cause.0))?;
+    let names_unit = |text: &str| {
+        UNITS.iter().find(|(name, _)| name.to_ascii_lowercase().starts_with(&text.to_ascii_lowercase()))
+    };
+    let unit = given
+        .read("time", |text| choice(names_unit(text).map_or(text, |unit| unit.0), UNITS))?
+        .unwrap_or(UNITS[1].1);
+    let resources: Vec<Resource> =
+        given.read("tres", |list| items(list).map(tres::resource).collect())?.unwrap_or(vec![Resource::Cpu]);
+    let count = keys
+        .get("TopCount")
+        .map_or(Ok(10), |text| number(text))
+        .map_err(|cause| Failure::error("Invalid TopCount").because(cause.0))?;
 
     let mut daemon = Daemon::new(&given, "sreport: error: ")?;
-    let (cluster, accounts, context) = (daemon.cluster(true)?, sacctmgr::fetch(&mut daemon)?, daemon.context(false, Units::Fitting)?);
-    let is_among = |key, names: &[&str]| keys.get(key).is_none_or(|list| items(list).any(|item| names.iter().any(|name| name.eq_ignore_ascii_case(item))));
-    let filter = HistoryFilter { since: Some(since), until: Some(until), every_attempt: true, ..HistoryFilter::default() };
+    let (cluster, accounts, context) =
+        (daemon.cluster(true)?, sacctmgr::fetch(&mut daemon)?, daemon.context(false, Units::Fitting)?);
+    let is_among = |key, names: &[&str]| {
+        keys.get(key).is_none_or(|list| {
+            items(list).any(|item| names.iter().any(|name| name.eq_ignore_ascii_case(item)))
+        })
+    };
+    let filter = HistoryFilter {
+        since: Some(since),
+        until: Some(until),
+        every_attempt: true,
+        ..HistoryFilter::default()
+    };
     let mut sums = Sums::new();
     crate::sacct::each_record(&mut daemon, filter, &context, |row| {
         let (account, user) = (row.request().account.as_deref().unwrap_or(ROOT), &row.spec.owner.name);
         let seconds = seconds_within(&row, (since, until));
         if seconds > 0.0 && is_among("Users", &[user]) && is_among("Accounts", &lineage(&accounts, account)) {
-            add(&mut sums, account, user, &resources.iter().map(|resource| seconds * held(&row, resource) as f64).collect::<Vec<_>>());
+            add(
+                &mut sums,
+                account,
+                user,
+                &resources.iter().map(|resource| seconds * held(&row, resource) as f64).collect::<Vec<_>>(),
+            );
         }
     })?;
 
@@ -224,14 +267,23 @@ fn main(args: Vec<String>) -> Outcome {
             let account = if keys.contains_key("Tree") { "Account%-20" } else { "Account" };
             ("Cluster/Account/User Utilization".into(), format!("Cluster,{account},Login,Proper"), lines)
         }
-        "UserUtilizationByAccount" => ("Cluster/User/Account Utilization".into(), "Cluster,Login,Proper,Account".into(), largest_first(sums, usize::MAX)),
+        "UserUtilizationByAccount" => (
+            "Cluster/User/Account Utilization".into(),
+            "Cluster,Login,Proper,Account".into(),
+            largest_first(sums, usize::MAX),
+        ),
         "Utilization" => {
-            let total = (0..resources.len()).map(|at| sums.values().fold(0.0, |sum, used| sum + used[at])).collect();
+            let total =
+                (0..resources.len()).map(|at| sums.values().fold(0.0, |sum, used| sum + used[at])).collect();
             ("Cluster Utilization".into(), "Cluster".into(), vec![(Default::default(), total)])
         }
         _ => {
             let sums = if keys.contains_key("Group") { by_user(&sums) } else { sums };
-            (format!("Top {count} Users"), "Cluster,Login,Proper,Account".to_owned(), largest_first(sums, count))
+            (
+                format!("Top {count} Users"),
+                "Cluster,Login,Proper,Account".to_owned(),
+                largest_first(sums, count),
+            )
         }
     };
     let amounts = match (report, given.has("tres")) {
@@ -256,10 +308,19 @@ fn main(args: Vec<String>) -> Outcome {
     }
     let mut text = Text::default();
     if !given.has("noheader") {
-        let (rule, name) = ("-".repeat(80), UNITS.iter().find(|(_, known)| known.0 == unit.0).map_or("", |unit| unit.0));
+        let (rule, name) =
+            ("-".repeat(80), UNITS.iter().find(|(_, known)| known.0 == unit.0).map_or("", |unit| unit.0));
         text.line(&rule);
-        text.line(format_args!("{title} {} - {} ({} secs)", date::standard(since), date::standard(until.minus_seconds(1)), until.seconds() - since.seconds()));
-        text.line(format_args!("Usage reported in {} {name}", if given.has("tres") { "TRES" } else { "CPU" }));
+        text.line(format_args!(
+            "{title} {} - {} ({} secs)",
+            date::standard(since),
+            date::standard(until.minus_seconds(1)),
+            until.seconds() - since.seconds()
+        ));
+        text.line(format_args!(
+            "Usage reported in {} {name}",
+            if given.has("tres") { "TRES" } else { "CPU" }
+        ));
         text.line(&rule);
     }
     Layout::table(&format, FIELDS, Style::of(&given))?.print(&given, text, &rows)

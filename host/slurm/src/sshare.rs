@@ -43,13 +43,19 @@ fn fraction(value: Option<f64>, text: &mut Text) {
 }
 
 pub static FIELDS: &[Field<Row>] = &[
-    column("Account", "Account", -20, |r: &Row, t| t.put(format_args!("{:1$}{2}", "", r.depth, r.share.account))),
+    column("Account", "Account", -20, |r: &Row, t| {
+        t.put(format_args!("{:1$}{2}", "", r.depth, r.share.account))
+    }),
     column("EffectvUsage", "EffectvUsage", 13, |r: &Row, t| fraction(Some(r.of_usage), t)),
     column("FairShare", "FairShare", 10, |r: &Row, t| fraction(r.share.factor, t)),
-    column("LevelFS", "LevelFS", 10, |r: &Row, t| fraction(r.share.level.filter(|_| r.share.shares != Shares::Parent), t)),
+    column("LevelFS", "LevelFS", 10, |r: &Row, t| {
+        fraction(r.share.level.filter(|_| r.share.shares != Shares::Parent), t)
+    }),
     column("NormShares", "NormShares", 11, |r: &Row, t| fraction(Some(r.of_shares), t)),
     column("NormUsage", "NormUsage", 11, |r: &Row, t| fraction(r.of_all_usage, t)),
-    column("RawShares", "RawShares", 10, |r: &Row, t| t.put(or(r.share.parent.map(|_| or(r.share.shares.own(), "parent")), ""))),
+    column("RawShares", "RawShares", 10, |r: &Row, t| {
+        t.put(or(r.share.parent.map(|_| or(r.share.shares.own(), "parent")), ""))
+    }),
     column("RawUsage", "RawUsage", 11, |r: &Row, t| t.number(r.share.usage as u64)),
     column("User", "User", 10, |r: &Row, t| t.put(or(r.share.user.as_ref(), ""))),
 ];
@@ -62,10 +68,14 @@ fn rows(shares: Vec<ShareRow>) -> Vec<Row> {
         above.find(|&at| shares[at].shares != Shares::Parent || shares[at].parent.is_none())
     };
     let mut totals = vec![0.0; shares.len()];
-    shares.iter().filter_map(|share| head(share).zip(share.shares.own())).for_each(|(at, own)| totals[at] += f64::from(own));
+    shares
+        .iter()
+        .filter_map(|share| head(share).zip(share.shares.own()))
+        .for_each(|(at, own)| totals[at] += f64::from(own));
     let mut rows: Vec<Row> = Vec::new();
     for share in &shares {
-        let of_shares = |at: usize| share.shares.own().map_or(rows[at].of_shares, |own| part(own.into(), totals[at]));
+        let of_shares =
+            |at: usize| share.shares.own().map_or(rows[at].of_shares, |own| part(own.into(), totals[at]));
         rows.push(Row {
             depth: share.parent.map_or(0, |at| rows[at].depth + 1),
             of_shares: head(share).map_or(0.0, of_shares),

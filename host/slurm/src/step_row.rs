@@ -87,9 +87,11 @@ impl JobRow {
             self.shares().first().filter(|_| leads && (job.exit.is_some() || job.state.is_active()))?;
         let state = match self.accounted_state() {
             _ if job.state == JobState::Completing && job.exit.is_none() => JobState::Running,
-            JobState::Timeout | JobState::NodeFail | JobState::Deadline | JobState::Preempted | JobState::Requeued => {
-                JobState::Cancelled
-            }
+            JobState::Timeout
+            | JobState::NodeFail
+            | JobState::Deadline
+            | JobState::Preempted
+            | JobState::Requeued => JobState::Cancelled,
             state => state,
         };
         let label = StepLabel { number: StepNumber::Batch, name: "batch".into() };

@@ -50,7 +50,9 @@ fn when(time: Timestamp) -> String {
 fn report(Why { job, causes, ahead, first_ahead, remedies }: &Why, name: &str) -> Text {
     let mut text = Text::of_line(match job.state {
         JobState::Pending => format!("Job {name} is waiting ({}):", words::reason(job.reason)),
-        JobState::Running => format!("Job {name} is not waiting: it has been running since {}.", date::show(job.start, "")),
+        JobState::Running => {
+            format!("Job {name} is not waiting: it has been running since {}.", date::show(job.start, ""))
+        }
         state => format!("Job {name} is not waiting to start: it is {}.", words::state(state)),
     });
     causes.iter().flat_map(|cause| cause.lines()).for_each(|cause| text.line(format_args!("  - {cause}")));
@@ -58,17 +60,25 @@ fn report(Why { job, causes, ahead, first_ahead, remedies }: &Why, name: &str) -
         return text;
     }
     match ahead {
-        0 if matches!(job.reason, Reason::Resources | Reason::Priority | Reason::Licenses) => text.line("No waiting job is ahead of it."),
+        0 if matches!(job.reason, Reason::Resources | Reason::Priority | Reason::Licenses) => {
+            text.line("No waiting job is ahead of it.")
+        }
         0 => {}
         1 => text.line(format_args!("Its priority is {}, and 1 job is ahead of it:", job.priority)),
-        _ => text.line(format_args!("Its priority is {}, and {ahead} jobs are ahead of it, first:", job.priority)),
+        _ => text
+            .line(format_args!("Its priority is {}, and {ahead} jobs are ahead of it, first:", job.priority)),
     }
     for other in first_ahead {
         let start = other.start.map(|start| format!(", to start {}", when(start))).unwrap_or_default();
-        text.line(format_args!("  - job {} of {}: {} CPUs, priority {}{start}", other.job, other.user, other.cpus, other.priority));
+        text.line(format_args!(
+            "  - job {} of {}: {} CPUs, priority {}{start}",
+            other.job, other.user, other.cpus, other.priority
+        ));
     }
     text.line(match job.start {
-        Some(_) if job.reason == Reason::BeginTime => format!("It may start {}.", when(job.start.unwrap_or_default())),
+        Some(_) if job.reason == Reason::BeginTime => {
+            format!("It may start {}.", when(job.start.unwrap_or_default()))
+        }
         Some(start) => format!("It should start {}, if the jobs before it use all their time.", when(start)),
         None => "No start can be foreseen yet.".into(),
     });

@@ -93,7 +93,8 @@ impl Store {
                 Write::Roster(roster) => group.put(Key::of(Kind::Roster), Some(&roster))?,
                 Write::Accounts(accounts) => group.put(Key::of(Kind::Accounts), Some(&accounts))?,
                 Write::Tally(names, tally) => {
-                    let key = Key::of(Kind::Tally).bytes(names.0.as_bytes()).bytes(&[0]).bytes(names.1.as_bytes());
+                    let key =
+                        Key::of(Kind::Tally).bytes(names.0.as_bytes()).bytes(&[0]).bytes(names.1.as_bytes());
                     group.put(key, tally.map(|tally| (names, tally)).as_ref())?
                 }
                 Write::Spent(rule, spent) => {

@@ -62,7 +62,8 @@ impl Tree {
 
     pub fn standings(&self) -> Vec<Standing> {
         let standing = |Entry { member, level, factor, .. }: &Entry| {
-            let member = member.filter(|member| member.parent.is_some() && (member.is_user || member.shares.is_some()))?;
+            let member = member
+                .filter(|member| member.parent.is_some() && (member.is_user || member.shares.is_some()))?;
             Some(Standing { member: member.id, level: *level, factor: member.is_user.then_some(*factor) })
         };
         self.entries.iter().filter_map(standing).collect()
@@ -92,7 +93,8 @@ impl Tree {
         self.entries.iter_mut().for_each(|entry| entry.children.clear());
         (self.roots, self.users) = (Vec::new(), 0);
         let members: Vec<Member> = self.entries.iter().filter_map(|entry| entry.member).collect();
-        let is_passed_over = |member: &Member| !member.is_user && member.shares.is_none() && member.parent.is_some();
+        let is_passed_over =
+            |member: &Member| !member.is_user && member.shares.is_none() && member.parent.is_some();
         for member in members.iter().filter(|member| !is_passed_over(member)) {
             let parent = |child: &Member| self.entries.get(child.parent? as usize)?.member;
             match std::iter::successors(parent(member), parent).find(|above| !is_passed_over(above)) {
@@ -153,8 +155,17 @@ mod tests {
     fn ranked(rows: &[(u32, Option<u32>, Option<f64>)]) -> Tree {
         let mut tree = Tree::default();
         for (id, &(parent, shares, usage)) in (0..).zip(rows) {
-            tree.set_member(id, Some(Member { id, parent: (id > 0).then_some(parent), is_user: usage.is_some(), shares }));
-            tree.set_usage(Usage { member: id, usage: usage.unwrap_or(0.0), since: 0.0, rate: 0.0, recent: Vec::new() });
+            tree.set_member(
+                id,
+                Some(Member { id, parent: (id > 0).then_some(parent), is_user: usage.is_some(), shares }),
+            );
+            tree.set_usage(Usage {
+                member: id,
+                usage: usage.unwrap_or(0.0),
+                since: 0.0,
+                rate: 0.0,
+                recent: Vec::new(),
+            });
         }
         assert!(tree.refresh(0));
         tree
@@ -178,15 +189,26 @@ mod tests {
             ((10, Some(1), Some(300.0)), "0.666667 0.750000"),
             ((10, Some(1), Some(100.0)), "2.000000 0.875000"),
         ];
-        let shown = |of: &Standing| format!("{:.6}{}", of.level, of.factor.map(|factor| format!(" {factor:.6}")).unwrap_or_default());
+        let shown = |of: &Standing| {
+            format!("{:.6}{}", of.level, of.factor.map(|factor| format!(" {factor:.6}")).unwrap_or_default())
+        };
         let standings = ranked(&rows.map(|(row, _)| row)).standings();
         assert_eq!(standings.iter().map(shown).collect::<Vec<_>>(), rows.map(|(_, wanted)| wanted)[1..]);
     }
 
     #[test]
     fn the_users_of_accounts_that_tie_are_ranked_together() {
-        let (account, user) = (|parent| (parent, Some(1), None), |parent, usage| (parent, Some(1), Some(usage)));
-        let tree = ranked(&[account(0), account(0), account(0), user(1, 10.0), user(1, 90.0), user(2, 40.0), user(2, 60.0)]);
+        let (account, user) =
+            (|parent| (parent, Some(1), None), |parent, usage| (parent, Some(1), Some(usage)));
+        let tree = ranked(&[
+            account(0),
+            account(0),
+            account(0),
+            user(1, 10.0),
+            user(1, 90.0),
+            user(2, 40.0),
+            user(2, 60.0),
+        ]);
         assert_eq!([3, 5, 6, 4].map(|user| tree.factor(user)), [1.0, 0.75, 0.5, 0.25]);
     }
 

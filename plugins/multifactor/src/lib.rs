@@ -54,7 +54,10 @@ struct Multifactor {
 }
 
 fn part(value: impl Into<u64>, whole: Option<impl Into<u64>>) -> f64 {
-    whole.map(Into::into).filter(|&whole| whole > 0).map_or(0.0, |whole| (value.into() as f64 / whole as f64).min(1.0))
+    whole
+        .map(Into::into)
+        .filter(|&whole| whole > 0)
+        .map_or(0.0, |whole| (value.into() as f64 / whole as f64).min(1.0))
 }
 
 fn points(weight: u32, factor: f64) -> i64 {
@@ -149,7 +152,13 @@ impl Priority for Multifactor {
 
     fn weights(&self) -> Vec<Weight> {
         let Weights { age, fair_share, size, partition, qos, .. } = self.weights;
-        let all = [("age", age), ("fairshare", fair_share), ("jobsize", size), ("partition", partition), ("qos", qos)];
+        let all = [
+            ("age", age),
+            ("fairshare", fair_share),
+            ("jobsize", size),
+            ("partition", partition),
+            ("qos", qos),
+        ];
         all.map(|(name, weight)| Weight { name: name.into(), weight: weight.into() }).into()
     }
 
@@ -181,7 +190,18 @@ mod tests {
 
     fn job(eligible: u64, now: u64) -> Job {
         let waited = now - eligible;
-        Job { id: 1, group: 0, eligible, waited, nice: 0, time_limit: 60, nodes: 1, cpus: 1, billing: 1, partition_priority: 0 }
+        Job {
+            id: 1,
+            group: 0,
+            eligible,
+            waited,
+            nice: 0,
+            time_limit: 60,
+            nodes: 1,
+            cpus: 1,
+            billing: 1,
+            partition_priority: 0,
+        }
     }
 
     #[test]

@@ -74,9 +74,12 @@ impl Responsive {
                 * if run.time_limit == job.time_limit { SAME_LIMIT } else { 1.0 }
                 * if run.cpus == job.cpus { SAME_SIZE } else { 1.0 }
         };
-        let runs = self.members.get(&job.group).and_then(|member| self.history.get(member)).into_iter().flatten();
+        let runs =
+            self.members.get(&job.group).and_then(|member| self.history.get(member)).into_iter().flatten();
         let (mut weights, mut inverses, mut logarithms) = (0.0, 0.0, 0.0);
-        for (weight, ran) in runs.map(|run| (likeness(run), f64::from(run.ran))).chain([(LIMIT_ITSELF, limit)]) {
+        for (weight, ran) in
+            runs.map(|run| (likeness(run), f64::from(run.ran))).chain([(LIMIT_ITSELF, limit)])
+        {
             let seconds = ran.min(limit).max(SHORTEST_RUN);
             weights += weight;
             inverses += weight / seconds;

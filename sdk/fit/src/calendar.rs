@@ -96,7 +96,8 @@ mod tests {
     #[test]
     fn an_outsider_must_end_before_every_repeat() {
         let (calendar, shape) = (hourly(), Shape { time_limit: 1000, ..Shape::default() });
-        let is_open = |start| calendar.in_the_way(&shape, calendar.window(&shape, start).unwrap()).count() == 0;
+        let is_open =
+            |start| calendar.in_the_way(&shape, calendar.window(&shape, start).unwrap()).count() == 0;
         assert_eq!([0, 1, 1599, 1600, 3600, 3601].map(is_open), [true, false, false, true, true, false]);
         assert!(calendar.leaves_no_gap(&Shape { time_limit: 3001, ..Shape::default() }, 0, 0));
         assert!(!calendar.leaves_no_gap(&Shape { time_limit: 3000, ..Shape::default() }, 0, 0));

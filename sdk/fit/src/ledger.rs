@@ -172,7 +172,8 @@ impl Ledger {
         let holdings: Vec<_> = shares.iter().map(holding).collect();
         let charged =
             |charge: &Charge| Some(Amount { resource: charge.counter()?, count: charge.amount(&holdings) });
-        let licenses = shape.licenses.iter().copied().chain(shape.charges.iter().filter_map(charged)).collect();
+        let licenses =
+            shape.licenses.iter().copied().chain(shape.charges.iter().filter_map(charged)).collect();
         Claim { holdings, licenses }
     }
 

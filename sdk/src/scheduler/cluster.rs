@@ -36,7 +36,9 @@ impl Cluster {
         match change {
             wit::Change::Node(node) => ledger.set_node(node.index, node.into()),
             wit::Change::License(total) => ledger.set_license(amount(total)),
-            wit::Change::Reservations(all) => ledger.calendar = Calendar(all.into_iter().map(reserved).collect()),
+            wit::Change::Reservations(all) => {
+                ledger.calendar = Calendar(all.into_iter().map(reserved).collect())
+            }
             wit::Change::Class(wit::Class { id, choices, precedence }) => {
                 let choices = choices.into_iter().map(|parts| parts.into_iter().map(shape).collect());
                 self.classes.insert(id, Rc::new(Class { choices: choices.collect(), precedence }));

@@ -149,7 +149,8 @@ impl<'a> Pass<'a> {
 
     /// Keeps later jobs from using up the limit that this job waits for. It books no nodes.
     pub fn book_limit(&mut self, job: &Candidate) {
-        let short = job.shapes().find_map(|shape| Some((self.ledger().short_limit(shape)?, shape.time_limit)));
+        let short =
+            job.shapes().find_map(|shape| Some((self.ledger().short_limit(shape)?, shape.time_limit)));
         if let Some((need, time_limit)) = short {
             self.cluster.timeline.add_claimant(need, time_limit);
         }
@@ -161,7 +162,8 @@ impl<'a> Pass<'a> {
             return false;
         }
         let mut choices = job.class.choices.iter().enumerate();
-        let found = choices.find_map(|(choice, shapes)| Some((choice, fewest_victims(self.cluster, shapes)?)));
+        let found =
+            choices.find_map(|(choice, shapes)| Some((choice, fewest_victims(self.cluster, shapes)?)));
         let Some((choice, Eviction { parts, victims })) = found else { return false };
         let (placement, evicted) = (Placement { choice, parts }, self.evicted.len());
         let mut gone = self.now() + 1;

@@ -33,7 +33,8 @@ pub fn fewest_victims(cluster: &mut Cluster, shapes: &[Shape]) -> Option<Evictio
             let mut counts = victim.frees.licenses.iter();
             victim.prey.yields_to(shape)
                 && (victim.frees.holdings.iter().any(|holding| shape.eligible.contains(holding.node))
-                    || counts.any(|held| shape.licenses.iter().any(|wanted| wanted.resource == held.resource)))
+                    || counts
+                        .any(|held| shape.licenses.iter().any(|wanted| wanted.resource == held.resource)))
         })
     };
     timeline.effort += prey.len() as u64;
@@ -57,9 +58,13 @@ pub fn fewest_victims(cluster: &mut Cluster, shapes: &[Shape]) -> Option<Evictio
     let (parts, victims) = best?;
     let nodes: NodeSet = parts.iter().flatten().map(|share| share.node).collect();
     let matters = |(_, victim): &Candidate| {
-        !victim.frees.licenses.is_empty() || victim.frees.holdings.iter().any(|held| nodes.contains(held.node))
+        !victim.frees.licenses.is_empty()
+            || victim.frees.holdings.iter().any(|held| nodes.contains(held.node))
     };
-    Some(Eviction { parts, victims: leaving.into_iter().filter(matters).chain(victims).map(|(job, _)| job).collect() })
+    Some(Eviction {
+        parts,
+        victims: leaving.into_iter().filter(matters).chain(victims).map(|(job, _)| job).collect(),
+    })
 }
 
 /// The jobs of the nodes that offer most for each victim come first.
@@ -69,8 +74,9 @@ fn node_by_node<'a>(ledger: &Ledger, shape: &Shape, largest_first: &[Candidate<'
     let mut nodes: FxHashMap<u32, (Vec<u64>, u32, Vec<usize>)> = FxHashMap::default();
     for (at, (_, victim)) in largest_first.iter().enumerate() {
         for holding in victim.frees.holdings.iter().filter(|holding| shape.eligible.contains(holding.node)) {
-            let (free, room, victims) =
-                nodes.entry(holding.node).or_insert_with(|| (ledger.free(holding.node).to_vec(), 0, Vec::new()));
+            let (free, room, victims) = nodes
+                .entry(holding.node)
+                .or_insert_with(|| (ledger.free(holding.node).to_vec(), 0, Vec::new()));
             if *room < most_on_one {
                 free.iter_mut().zip(&holding.usage).for_each(|(free, freed)| *free += freed);
                 *room = shape.capacity(ledger.node(holding.node), free).min(most_on_one);

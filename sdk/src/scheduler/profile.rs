@@ -69,6 +69,9 @@ mod tests {
             profile.least(Window { start, end }, &mut least);
             least
         };
-        assert_eq!([least(0, 100), least(0, 101), least(150, 900), least(200, 900)], [[2, 10], [1, 10], [6, 15], [8, 20]]);
+        assert_eq!(
+            [least(0, 100), least(0, 101), least(150, 900), least(200, 900)],
+            [[2, 10], [1, 10], [6, 15], [8, 20]]
+        );
     }
 }

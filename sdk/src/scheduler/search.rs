@@ -25,7 +25,8 @@ impl Search<'_> {
 
     pub fn fit(&self, timeline: &mut Timeline, class: &Class) -> Option<Placement> {
         let mut choices = class.choices.iter().enumerate();
-        choices.find_map(|(choice, shapes)| Some(Placement { choice, parts: self.fit_parts(timeline, shapes)? }))
+        choices
+            .find_map(|(choice, shapes)| Some(Placement { choice, parts: self.fit_parts(timeline, shapes)? }))
     }
 
     /// The parts with the least choice of nodes go first, so that no other takes what only they can use.
@@ -64,7 +65,8 @@ impl Search<'_> {
         timeline.narrow(shape, window, &mut offers);
         (self.narrow)(&timeline.ledger, shape, window, &mut offers);
         offers.retain(|offer| offer.units > 0);
-        if !could_fit(shape, &offers) || !shape.least_counts().all(|least| timeline.can_spare(least, window)) {
+        if !could_fit(shape, &offers) || !shape.least_counts().all(|least| timeline.can_spare(least, window))
+        {
             return None;
         }
         let ledger = &timeline.ledger;
@@ -72,7 +74,11 @@ impl Search<'_> {
         let shares = thrifty.or_else(|| place(ledger, shape, &offers))?;
         let allowed = shape.charges.is_empty()
             || ledger.within_limits(shape, &shares)
-                && ledger.claim(shape, &shares).licenses.into_iter().all(|count| timeline.can_spare(count, window));
+                && ledger
+                    .claim(shape, &shares)
+                    .licenses
+                    .into_iter()
+                    .all(|count| timeline.can_spare(count, window));
         allowed.then_some(shares)
     }
 }
@@ -89,7 +95,8 @@ fn could_fit(shape: &Shape, offers: &[Share]) -> bool {
 
 /// The offers with as few nodes of `spare` as will hold the job. None if that is all of them.
 fn sparing(shape: &Shape, offers: &[Share], spare: &NodeSet) -> Option<Vec<Share>> {
-    let (last, mut first): (Vec<Share>, Vec<Share>) = offers.iter().partition(|offer| spare.contains(offer.node));
+    let (last, mut first): (Vec<Share>, Vec<Share>) =
+        offers.iter().partition(|offer| spare.contains(offer.node));
     let counts: Vec<usize> = (first.len()..offers.len()).collect();
     first.extend(last);
     let enough = *counts.get(counts.partition_point(|&count| !could_fit(shape, &first[..count])))?;

@@ -109,7 +109,11 @@ impl Timeline {
 
     /// Takes a running job's `claim` away as if it had ended, or puts it back.
     pub fn set_absent(&mut self, claim: &Claim, end: u64, absent: bool) {
-        if absent { self.ledger.release(claim) } else { self.ledger.take(claim) }
+        if absent {
+            self.ledger.release(claim)
+        } else {
+            self.ledger.take(claim)
+        }
         self.shift(Window { start: 0, end: end.max(self.now + 1) }, claim, if absent { 1 } else { -1 });
     }
 
@@ -144,8 +148,10 @@ impl Timeline {
             return false;
         }
         self.book_for_claimant(resource);
-        let bookings =
-            self.booked_counts.iter().filter(|(during, booked)| booked.resource == resource && during.overlaps(window));
+        let bookings = self
+            .booked_counts
+            .iter()
+            .filter(|(during, booked)| booked.resource == resource && during.overlaps(window));
         bookings.clone().all(|(during, _)| {
             let time = during.start.max(window.start);
             let covering = bookings.clone().filter(|(other, _)| (other.start..other.end).contains(&time));
@@ -155,7 +161,9 @@ impl Timeline {
     }
 
     fn book_for_claimant(&mut self, resource: u32) {
-        let Some((count, time_limit)) = self.claimants.get_mut(&resource).and_then(Option::take) else { return };
+        let Some((count, time_limit)) = self.claimants.get_mut(&resource).and_then(Option::take) else {
+            return;
+        };
         let rolled_to = self.rolled_to;
         self.roll(None);
         if let Some(start) = self.when_left(resource, count, u64::MAX) {
@@ -172,7 +180,8 @@ impl Timeline {
         if needed <= left {
             return Some(self.now);
         }
-        let ends = ending_after(&self.running, self.rolled_to).map(|(end, claim)| (end.max(self.now + 1), claim));
+        let ends =
+            ending_after(&self.running, self.rolled_to).map(|(end, claim)| (end.max(self.now + 1), claim));
         ends.take_while(|&(end, _)| end <= latest).find_map(|(end, claim)| {
             left = left.saturating_add(count_of(claim, counter));
             (needed <= left).then_some(end)

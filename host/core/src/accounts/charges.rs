@@ -31,7 +31,9 @@ impl Meterage<'_> {
             Measure::Jobs => charge.per_job = 1,
             Measure::Wall => charge.per_job = self.seconds,
             Measure::Held(resource) => self.add(&mut charge, resource, 1),
-            Measure::Minutes(resource) | Measure::RunMinutes(resource) => self.add(&mut charge, resource, self.seconds),
+            Measure::Minutes(resource) | Measure::RunMinutes(resource) => {
+                self.add(&mut charge, resource, self.seconds)
+            }
         }
         Some(charge)
     }
@@ -39,7 +41,8 @@ impl Meterage<'_> {
     /// What `amount` makes of the partition's billing weights. None if it has none.
     pub fn billing(&self, amount: impl FnOnce(&Charge) -> u64) -> Option<f64> {
         self.partition.filter(|partition| !partition.billing_weights.is_empty())?;
-        let limit = Limit { scope: muster_model::accounts::Scope::Job, measure: Measure::Held(Resource::Billing) };
+        let limit =
+            Limit { scope: muster_model::accounts::Scope::Job, measure: Measure::Held(Resource::Billing) };
         Some(amount(&self.charge(&limit, Cap::Each(0))?) as f64 / BILLING_UNIT as f64)
     }
 
@@ -48,18 +51,27 @@ impl Meterage<'_> {
         match resource {
             Resource::Cpu => rate(CPUS),
             Resource::Memory => rate(MEMORY),
-            Resource::Gres { name, model } => self.cluster.resource(name, model.as_deref()).into_iter().for_each(rate),
+            Resource::Gres { name, model } => {
+                self.cluster.resource(name, model.as_deref()).into_iter().for_each(rate)
+            }
             Resource::Node => charge.per_node = charge.per_node.saturating_add(count),
             Resource::License(name) => {
-                let is_named = |held: &&Amount| self.cluster.licenses[held.resource as usize].as_ref() == Some(name);
+                let is_named =
+                    |held: &&Amount| self.cluster.licenses[held.resource as usize].as_ref() == Some(name);
                 let held = self.licenses.iter().filter(is_named).map(|held| held.count.saturating_mul(count));
                 charge.per_job = held.fold(charge.per_job, u64::saturating_add);
             }
             Resource::Billing => {
-                let weights = self.partition.map(|partition| &partition.billing_weights).filter(|all| !all.is_empty());
-                let Some(weights) = weights else { return self.add(charge, &Resource::Cpu, count.saturating_mul(BILLING_UNIT)) };
-                for (resource, weight) in weights.iter().filter_map(|(name, weight)| Some((Resource::named(name)?, weight))) {
-                    let parts = weight * BILLING_UNIT as f64 / if resource == Resource::Memory { 1024.0 } else { 1.0 };
+                let weights =
+                    self.partition.map(|partition| &partition.billing_weights).filter(|all| !all.is_empty());
+                let Some(weights) = weights else {
+                    return self.add(charge, &Resource::Cpu, count.saturating_mul(BILLING_UNIT));
+                };
+                for (resource, weight) in
+                    weights.iter().filter_map(|(name, weight)| Some((Resource::named(name)?, weight)))
+                {
+                    let parts = weight * BILLING_UNIT as f64
+                        / if resource == Resource::Memory { 1024.0 } else { 1.0 };
                     self.add(charge, &resource, count.saturating_mul(parts.round() as u64));
                 }
             }

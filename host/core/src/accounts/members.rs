@@ -49,7 +49,11 @@ impl Members {
             let id_of = |account: &String| self.ids.get(&(account.clone(), String::new())).copied();
             let member = if user.is_empty() {
                 let own = accounts.accounts.get(account);
-                own.map(|own| Member { parent: own.parent.as_ref().and_then(id_of), is_user: false, shares: own.terms.shares.own() })
+                own.map(|own| Member {
+                    parent: own.parent.as_ref().and_then(id_of),
+                    is_user: false,
+                    shares: own.terms.shares.own(),
+                })
             } else {
                 let is_guest = account == ROOT && (entry.running > 0 || entry.tally.usage > 0.0);
                 let shares = accounts.shares(user, account).or(is_guest.then(Shares::default));
@@ -131,23 +135,29 @@ impl Members {
     pub fn rows(&self, now: Timestamp) -> Vec<(u32, ShareRow)> {
         let mut children = BTreeMap::<Option<u32>, Vec<u32>>::new();
         for &id in self.ids.values() {
-            self.entries[id as usize].member.map(|member| children.entry(member.parent).or_default().push(id));
+            self.entries[id as usize]
+                .member
+                .map(|member| children.entry(member.parent).or_default().push(id));
         }
-        let (mut rows, mut open) = (Vec::new(), Vec::from_iter(children.remove(&None).into_iter().flatten().map(|id| (id, None))));
+        let (mut rows, mut open) =
+            (Vec::new(), Vec::from_iter(children.remove(&None).into_iter().flatten().map(|id| (id, None))));
         while let Some((id, parent)) = open.pop() {
             let Entry { names, member, tally, .. } = &self.entries[id as usize];
             let mut below = children.remove(&Some(id)).unwrap_or_default();
             below.sort_by_key(|&child| self.entries[child as usize].names.1.is_empty());
             open.extend(below.into_iter().rev().map(|child| (child, Some(rows.len()))));
-            rows.push((id, ShareRow {
-                account: names.0.clone(),
-                user: Some(names.1.clone()).filter(|user| !user.is_empty()),
-                parent,
-                shares: member.and_then(|member| member.shares).map_or(Shares::Parent, Shares::Own),
-                usage: tally.meter().read(now.0 as f64 / 1000.0, self.half_life),
-                level: None,
-                factor: None,
-            }));
+            rows.push((
+                id,
+                ShareRow {
+                    account: names.0.clone(),
+                    user: Some(names.1.clone()).filter(|user| !user.is_empty()),
+                    parent,
+                    shares: member.and_then(|member| member.shares).map_or(Shares::Parent, Shares::Own),
+                    usage: tally.meter().read(now.0 as f64 / 1000.0, self.half_life),
+                    level: None,
+                    factor: None,
+                },
+            ));
         }
         for at in (0..rows.len()).rev() {
             let ShareRow { parent, usage, .. } = rows[at].1;
@@ -162,7 +172,12 @@ impl Members {
 
     fn id(&mut self, account: &str, user: &str) -> u32 {
         *self.ids.entry((account.into(), user.into())).or_insert_with_key(|names| {
-            self.entries.push(Entry { names: Arc::new(names.clone()), member: None, tally: Arc::default(), running: 0 });
+            self.entries.push(Entry {
+                names: Arc::new(names.clone()),
+                member: None,
+                tally: Arc::default(),
+                running: 0,
+            });
             self.entries.len() as u32 - 1
         })
     }

@@ -95,10 +95,13 @@ impl Core {
             let JobSpec { owner, request, .. } = &*self.table[id].spec;
             let account = request.account.as_deref().unwrap_or(ROOT);
             let has_place = |accounts: &Accounts| accounts.shares(&owner.name, account).is_some();
-            let has_qos = |accounts: &Accounts| request.qos.as_ref().is_some_and(|qos| accounts.qos.contains_key(qos));
+            let has_qos =
+                |accounts: &Accounts| request.qos.as_ref().is_some_and(|qos| accounts.qos.contains_key(qos));
             if has_place(old) && !has_place(new) || has_qos(old) && !has_qos(new) {
                 let (user, qos) = (&owner.name, request.qos.as_deref().unwrap_or(NORMAL));
-                let detail = format!("job {id} of {user} is running in account {account} with QOS {qos}; wait for it, or cancel it");
+                let detail = format!(
+                    "job {id} of {user} is running in account {account} with QOS {qos}; wait for it, or cancel it"
+                );
                 return Err(RefusalCode::Invalid.because(detail));
             }
         }
@@ -120,7 +123,8 @@ impl Core {
             let account = request.account.get_or_insert_with(|| accounts.default_account(&owner.name).into());
             account.make_ascii_lowercase();
             let account = if accounts.has_accounts() { account.clone() } else { ROOT.into() };
-            let chain = accounts.chain(Some(&owner.name), &account, request.partitions().first().map(String::as_str));
+            let chain =
+                accounts.chain(Some(&owner.name), &account, request.partitions().first().map(String::as_str));
             request.qos.get_or_insert_with(|| accounts.default_qos(&chain)).make_ascii_lowercase();
         }
         if !chose_time {
@@ -135,10 +139,16 @@ impl Core {
     }
 
     /// How a group stands in the partitions that a request names.
-    pub(crate) fn accesses<'a>(&'a self, group: u32, request: &'a JobRequest) -> impl Iterator<Item = &'a Access> {
+    pub(crate) fn accesses<'a>(
+        &'a self,
+        group: u32,
+        request: &'a JobRequest,
+    ) -> impl Iterator<Item = &'a Access> {
         let standing = &self.book.groups[group as usize].standing.0;
         let partitions = self.cluster.partitions.iter().zip(&standing.partitions);
-        partitions.filter(|((partition, _), _)| request.partitions().contains(&partition.name)).map(|(_, access)| access)
+        partitions
+            .filter(|((partition, _), _)| request.partitions().contains(&partition.name))
+            .map(|(_, access)| access)
     }
 
     pub(crate) fn group(&mut self, owner: &User, request: &JobRequest) -> u32 {
@@ -147,7 +157,8 @@ impl Core {
             return id;
         }
         let id = self.book.groups.len() as u32;
-        let told = plan::Group { id, uid: key.0, account: key.1.clone(), qos: key.2.clone(), ..Default::default() };
+        let told =
+            plan::Group { id, uid: key.0, account: key.1.clone(), qos: key.2.clone(), ..Default::default() };
         let group = self.work_out(told, owner.name.clone());
         self.changes.push(Change::Group(group.told.clone()));
         self.book.groups.push(group);
@@ -197,7 +208,8 @@ impl Core {
 
     /// Has the class of each of these waiting jobs worked out again.
     pub(crate) fn reclassify(&mut self, wanted: impl Fn(&crate::table::Entry) -> bool) {
-        let waiting = self.table.jobs.values().filter(|entry| entry.job.state == JobState::Pending && wanted(entry));
+        let waiting =
+            self.table.jobs.values().filter(|entry| entry.job.state == JobState::Pending && wanted(entry));
         for id in waiting.map(|entry| entry.job.id).collect::<Vec<_>>() {
             self.drop_class(self.table.parts(id)[0]);
             self.table.unsettled.insert(id);

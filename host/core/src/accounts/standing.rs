@@ -92,17 +92,27 @@ impl Applicant<'_> {
         }
         let lineage: Vec<&str> = accounts.lineage(account).map(|(name, _)| name.as_str()).collect();
         let lists = [
-            ("account", &lineage[..], &partition.allow_accounts, &partition.deny_accounts, RefusalCode::InvalidAccount),
+            (
+                "account",
+                &lineage[..],
+                &partition.allow_accounts,
+                &partition.deny_accounts,
+                RefusalCode::InvalidAccount,
+            ),
             ("QOS", &[qos], &partition.allow_qos, &partition.deny_qos, RefusalCode::InvalidQos),
         ];
         for (what, names, allow, deny, code) in lists {
-            let has = |list: &[String]| list.iter().any(|entry| names.iter().any(|name| entry.eq_ignore_ascii_case(name)));
+            let has = |list: &[String]| {
+                list.iter().any(|entry| names.iter().any(|name| entry.eq_ignore_ascii_case(name)))
+            };
             if has(deny) {
                 return Err(code.because(format!("partition {name} is closed to {what} {}.", names[0])));
             }
             if !allow.is_empty() && !has(allow) {
                 let allow = listed(allow.iter().map(String::as_str));
-                return Err(code.because(format!("partition {name} is for {what} {allow}, and not {}.", names[0])));
+                return Err(
+                    code.because(format!("partition {name} is for {what} {allow}, and not {}.", names[0]))
+                );
             }
         }
         Ok(())
@@ -110,7 +120,14 @@ impl Applicant<'_> {
 }
 
 impl Core {
-    pub(super) fn standing(&mut self, accounts: &Accounts, user: &str, uid: u32, account: &str, qos: &str) -> Standing {
+    pub(super) fn standing(
+        &mut self,
+        accounts: &Accounts,
+        user: &str,
+        uid: u32,
+        account: &str,
+        qos: &str,
+    ) -> Standing {
         let may_visit = !self.cluster.config.settings.require_account || self.is_admin(uid);
         let is_guest = may_visit && !accounts.users.contains_key(user);
         let applicant = Applicant { accounts, user, account, qos, is_guest };

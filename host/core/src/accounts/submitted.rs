@@ -43,18 +43,29 @@ impl Core {
     }
 
     /// Each request comes with its tasks. The job that is `changed` is not counted twice.
-    pub(crate) fn check_submitted(&mut self, owner: &User, requests: &[(&JobRequest, u32)], changed: Option<JobId>) -> Result<(), Refusal> {
+    pub(crate) fn check_submitted(
+        &mut self,
+        owner: &User,
+        requests: &[(&JobRequest, u32)],
+        changed: Option<JobId>,
+    ) -> Result<(), Refusal> {
         let mut added = std::collections::BTreeMap::<u32, u64>::new();
         for &(request, tasks) in requests {
             let group = self.group(owner, request);
             let Counted(counters, tasks) = self.counted(group, request, tasks);
             let is_new = |counter: &u32| changed.is_none_or(|id| !self.table[id].counted.0.contains(counter));
-            counters.into_iter().filter(is_new).for_each(|counter| *added.entry(counter).or_default() += tasks);
+            counters
+                .into_iter()
+                .filter(is_new)
+                .for_each(|counter| *added.entry(counter).or_default() += tasks);
         }
         for (counter, more) in added {
             let super::Counter { rule, most, submitted } = &self.book.counters[&counter];
             if submitted + more > *most {
-                let detail = format!("{}. It has {submitted}, and this would add {more}.", words::allowance(rule, *most));
+                let detail = format!(
+                    "{}. It has {submitted}, and this would add {more}.",
+                    words::allowance(rule, *most)
+                );
                 return Err(RefusalCode::Breach(rule.breach()).because(detail));
             }
         }

@@ -16,7 +16,11 @@ pub fn held(count: u64, resource: &Resource) -> String {
         Resource::Billing => counted(count, "billing unit"),
         Resource::Gres { name, model } => {
             let model = model.as_ref().map(|model| format!("{model} ")).unwrap_or_default();
-            if name == "gpu" { counted(count, &format!("{model}GPU")) } else { format!("{count} {model}{name}") }
+            if name == "gpu" {
+                counted(count, &format!("{model}GPU"))
+            } else {
+                format!("{count} {model}{name}")
+            }
         }
         Resource::License(name) => counted(count, &format!("{name} licence")),
     }
@@ -54,5 +58,6 @@ pub fn allowance(Rule { holder, limit, .. }: &Rule, most: u64) -> String {
 /// For a job that can never be within a limit.
 pub fn breach(rule: &Rule, most: u64, asked: Option<u64>) -> Refusal {
     let asked = asked.map_or("more".into(), |asked| amount(&rule.limit, asked));
-    RefusalCode::Breach(rule.breach()).because(format!("{}, and the job needs {asked}.", allowance(rule, most)))
+    RefusalCode::Breach(rule.breach())
+        .because(format!("{}, and the job needs {asked}.", allowance(rule, most)))
 }

@@ -21,7 +21,9 @@ pub fn apply(shape: &mut Shape, access: &Access, cluster: &Cluster) -> Result<()
         }
         let charge = meterage(shape, cluster).charge(limit, Cap::Each(allowed));
         let Some(charge) = charge.filter(|_| limit.scope != Scope::Least) else { continue };
-        let asked = (limit.scope == Scope::Job).then(|| least(&charge, shape, cluster)).filter(|&least| least > allowed);
+        let asked = (limit.scope == Scope::Job)
+            .then(|| least(&charge, shape, cluster))
+            .filter(|&least| least > allowed);
         if limit.measure == Measure::Held(Resource::Node) && limit.scope == Scope::Job {
             shape.spread.max_nodes = shape.spread.max_nodes.min(allowed.try_into().unwrap_or(u32::MAX));
         }
@@ -57,7 +59,13 @@ pub fn billing(shape: &Shape, cluster: &Cluster) -> Option<f64> {
 }
 
 /// Drops the nodes on which even one unit is too much, and with `cap_units` limits the units on the others.
-fn keep_each_node_within(shape: &mut Shape, charge: &Charge, allowed: u64, cap_units: bool, cluster: &Cluster) {
+fn keep_each_node_within(
+    shape: &mut Shape,
+    charge: &Charge,
+    allowed: u64,
+    cap_units: bool,
+    cluster: &Cluster,
+) {
     for index in shape.eligible.clone().iter() {
         let node = cluster.ledger.node(index);
         let is_within = |units| charge.of(1, |resource| shape.usage(node, resource, units)) <= allowed;
@@ -82,6 +90,8 @@ fn least(charge: &Charge, shape: &Shape, cluster: &Cluster) -> u64 {
     charge.of(nodes.into(), |resource| {
         let counts = [(units / nodes + 1, units % nodes), (units / nodes, nodes - units % nodes)];
         let parts = counts.into_iter().filter(|&(_, count)| count > 0);
-        parts.map(|(units, count)| on_one(resource, units).saturating_mul(count.into())).fold(0, u64::saturating_add)
+        parts
+            .map(|(units, count)| on_one(resource, units).saturating_mul(count.into()))
+            .fold(0, u64::saturating_add)
     })
 }

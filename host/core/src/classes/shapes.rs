@@ -47,7 +47,9 @@ pub fn resolve(parts: &[Needs], cluster: &Cluster) -> Resolved {
         choices.iter().map(|choice| size(choice, cluster)).min_by_key(|size| size.nodes)
     };
     let sizes: Vec<Size> = possible.iter().filter_map(least).collect();
-    let billing = |(choices, size): (&Vec<Choice>, &Size)| limits::billing(&choices[0].0, cluster).unwrap_or(size.cpus.into());
+    let billing = |(choices, size): (&Vec<Choice>, &Size)| {
+        limits::billing(&choices[0].0, cluster).unwrap_or(size.cpus.into())
+    };
     let billing = possible.iter().zip(&sizes).map(billing).sum::<f64>() as u32;
     let partitions = possible[0].iter().map(|(shape, _)| &cluster.partitions[shape.partition as usize].0);
     let partition_priority = partitions.clone().map(|partition| partition.factor()).max().unwrap_or(0).into();
@@ -78,7 +80,14 @@ pub fn resolve(parts: &[Needs], cluster: &Cluster) -> Resolved {
         }
     }
     let (choices, layouts) = open.into_iter().map(|parts| parts.into_iter().unzip()).unzip();
-    Resolved { class: Arc::new(Class { choices, precedence }), layouts, sizes, billing, partition_priority, problem: None }
+    Resolved {
+        class: Arc::new(Class { choices, precedence }),
+        layouts,
+        sizes,
+        billing,
+        partition_priority,
+        problem: None,
+    }
 }
 
 /// The shapes that some idle nodes could hold, best first. There is at least one.
@@ -139,7 +148,11 @@ fn in_partition(
     if let Some(denied) = access.and_then(|access| access.denied.clone()) {
         return Err(denied);
     }
-    let reservation = needs.reservation.as_ref().map(|(name, allowed)| cluster.usable_reservation(name, *allowed)).transpose()?;
+    let reservation = needs
+        .reservation
+        .as_ref()
+        .map(|(name, allowed)| cluster.usable_reservation(name, *allowed))
+        .transpose()?;
     if let Some(most) = partition.max_time.filter(|&most| needs.time_limit > most) {
         let detail = format!(
             "the job asks for {}; partition {} allows at most {most}.",
@@ -212,7 +225,8 @@ fn in_partition(
         let forms = Form::all(needs, least, most, eligible.len())
             .map_err(|nodes| explain::too_many_nodes(nodes, most, partition))?;
         for form in forms.into_iter().take(MAX_CHOICES - found.len()) {
-            let mut shape = form.shape(needs, Shape { eligible: eligible.clone(), ..base.clone() }, cluster)?;
+            let mut shape =
+                form.shape(needs, Shape { eligible: eligible.clone(), ..base.clone() }, cluster)?;
             if !shape.spread.could_fit(&cluster.ledger.idle_offers(&shape, true)) {
                 unfit = Some(shape);
                 continue;

@@ -30,7 +30,8 @@ impl Core {
     /// With the changes to the job that are worth trying on the scheduler.
     pub fn why(&mut self, named: &JobRef) -> Result<(Why, Vec<Variant>), Refusal> {
         let rows = self.list(&JobFilter { jobs: vec![named.clone()], ..JobFilter::default() })?;
-        let job = rows.iter().map(|row| row.to_job()).min_by_key(|job| (job.state, job.id)).unwrap_or_default();
+        let job =
+            rows.iter().map(|row| row.to_job()).min_by_key(|job| (job.state, job.id)).unwrap_or_default();
         let mut why = Why { causes: job.note.iter().cloned().collect(), job, ..Why::default() };
         if why.job.state != JobState::Pending {
             return Ok((why, Vec::new()));
@@ -38,7 +39,12 @@ impl Core {
         let id = why.job.id;
         let mut remedies = self.explain(&self.table[id], &mut why);
         why.remedies.extend(remedies.drain(..).map(|change| Remedy { change, start: None }));
-        if self.table[id].queued.is_some() && matches!(why.job.reason, Reason::Priority | Reason::Resources | Reason::Licenses | Reason::None) {
+        if self.table[id].queued.is_some()
+            && matches!(
+                why.job.reason,
+                Reason::Priority | Reason::Resources | Reason::Licenses | Reason::None
+            )
+        {
             self.list_ahead(&self.table[id], &mut why);
         }
         Ok((why, self.variants(id)))
@@ -49,13 +55,24 @@ impl Core {
         let (id, request) = (job.leader(), &entry.spec.request);
         let resolved = entry.class.map(|class| self.classes.get(class));
         let (cause, remedy) = match job.reason {
-            Reason::HeldByAdmin => ("an administrator holds it".into(), format!("an administrator's `scontrol release {id}`")),
-            Reason::HeldByUser | Reason::LaunchFailedHeld | Reason::PluginFailed => ("it is held".into(), format!("`scontrol release {id}`")),
+            Reason::HeldByAdmin => {
+                ("an administrator holds it".into(), format!("an administrator's `scontrol release {id}`"))
+            }
+            Reason::HeldByUser | Reason::LaunchFailedHeld | Reason::PluginFailed => {
+                ("it is held".into(), format!("`scontrol release {id}`"))
+            }
             Reason::Dependency | Reason::DependencyNeverSatisfied => {
                 let all = job.dependencies.iter().flat_map(|all| &all.terms);
                 causes.extend(all.clone().take(MAX_LISTED).map(|term| self.dependency(term)));
-                causes.extend(all.count().checked_sub(MAX_LISTED + 1).map(|more| format!("and {} more such", more + 1)));
-                causes.extend(job.dependencies.iter().filter(|all| all.any).map(|_| "any one of these is enough".into()));
+                causes.extend(
+                    all.count().checked_sub(MAX_LISTED + 1).map(|more| format!("and {} more such", more + 1)),
+                );
+                causes.extend(
+                    job.dependencies
+                        .iter()
+                        .filter(|all| all.any)
+                        .map(|_| "any one of these is enough".into()),
+                );
                 return vec![format!("dropping the dependency: `scontrol update JobId={id} Dependency=`")];
             }
             Reason::BeginTime => (
@@ -66,16 +83,28 @@ impl Core {
                 let most = job.array.as_ref().and_then(|array| array.throttle).unwrap_or(0);
                 (
                     format!("its array may run {} at once, and does", words::counted(most.into(), "task")),
-                    format!("a higher throttle: `scontrol update JobId={id} ArrayTaskThrottle={}`", most.saturating_mul(2)),
+                    format!(
+                        "a higher throttle: `scontrol update JobId={id} ArrayTaskThrottle={}`",
+                        most.saturating_mul(2)
+                    ),
                 )
             }
             Reason::PartitionDown => {
-                causes.push(format!("partition {} starts no jobs at present", request.partitions().join(",")));
+                causes
+                    .push(format!("partition {} starts no jobs at present", request.partitions().join(",")));
                 return Vec::new();
             }
             _ => {
-                let Some(class) = resolved.filter(|resolved| resolved.problem.is_none()).map(|resolved| &resolved.class) else { return Vec::new() };
-                causes.extend(entry.preempting_until.map(|_| "it has preempted other jobs, and waits for them to go".into()));
+                let Some(class) =
+                    resolved.filter(|resolved| resolved.problem.is_none()).map(|resolved| &resolved.class)
+                else {
+                    return Vec::new();
+                };
+                causes.extend(
+                    entry
+                        .preempting_until
+                        .map(|_| "it has preempted other jobs, and waits for them to go".into()),
+                );
                 match job.reason {
                     Reason::Limit(_) => causes.extend(self.limits(class)),
                     Reason::Reservation => causes.extend(request.reservation.as_ref().and_then(|name| {
@@ -93,7 +122,9 @@ impl Core {
 
     fn dependency(&self, term: &Dependency) -> String {
         let event = match term.kind {
-            DependencyKind::Singleton => return "it waits for its owner's earlier jobs of the same name to end".into(),
+            DependencyKind::Singleton => {
+                return "it waits for its owner's earlier jobs of the same name to end".into();
+            }
             DependencyKind::After { .. } => "start",
             DependencyKind::AfterAny => "end",
             DependencyKind::AfterOk => "succeed",
@@ -119,12 +150,21 @@ impl Core {
         let short = needs.filter(|need| need.count > ledger.left(need.resource)).filter_map(|need| {
             let counter = self.book.counters.get(&need.resource)?;
             let (limit, (_, used)) = (&counter.rule.limit, ledger.licenses()[need.resource as usize]);
-            let (allowance, amount) = (words::allowance(&counter.rule, counter.most), |count| words::amount(limit, count));
+            let (allowance, amount) =
+                (words::allowance(&counter.rule, counter.most), |count| words::amount(limit, count));
             let spent = self.book.spent.get(&counter.rule).copied().unwrap_or(0);
             Some(if limit.is_budget() {
-                format!("{allowance}; spent: {}; set aside for running jobs: {}; the job could use {}", amount(spent), amount(used), amount(need.count))
+                format!(
+                    "{allowance}; spent: {}; set aside for running jobs: {}; the job could use {}",
+                    amount(spent),
+                    amount(used),
+                    amount(need.count)
+                )
             } else if need.count > scaled(limit, counter.most) {
-                format!("{allowance}, and the job alone needs {}: it cannot start unless the limit is raised", amount(need.count))
+                format!(
+                    "{allowance}, and the job alone needs {}: it cannot start unless the limit is raised",
+                    amount(need.count)
+                )
             } else {
                 format!("{allowance}; in use: {}; the job would add {}", amount(used), amount(need.count))
             })
@@ -135,17 +175,23 @@ impl Core {
     /// The queued jobs that go before this one, and could use a node that it could.
     fn list_ahead(&self, entry: &Entry, why: &mut Why) {
         let class_of = |entry: &Entry| Some(&self.classes.get(entry.queued?.class).class);
-        let place = |entry: &Entry| Some((Reverse((class_of(entry)?.precedence, self.standing_in_queue(entry))), entry.job.id));
+        let place = |entry: &Entry| {
+            Some((Reverse((class_of(entry)?.precedence, self.standing_in_queue(entry))), entry.job.id))
+        };
         let shapes = class_of(entry).into_iter().flat_map(|class| class.choices.iter().flatten());
-        let (nodes, own): (NodeSet, _) = (shapes.flat_map(|shape| shape.eligible.iter()).collect(), place(entry));
+        let (nodes, own): (NodeSet, _) =
+            (shapes.flat_map(|shape| shape.eligible.iter()).collect(), place(entry));
         let (mut rivals, mut reasons) = (FxHashMap::default(), FxHashMap::default());
         let mut is_rival = |other: &Entry| {
             *rivals.entry(other.class).or_insert_with(|| {
-                class_of(other).is_some_and(|class| class.choices.iter().flatten().any(|shape| shape.eligible.intersects(&nodes)))
+                class_of(other).is_some_and(|class| {
+                    class.choices.iter().flatten().any(|shape| shape.eligible.intersects(&nodes))
+                })
             })
         };
         let others = self.table.jobs.values().filter(|other| other.queued.is_some() && is_rival(other));
-        let mut ahead: Vec<_> = others.filter_map(|other| place(other)).filter(|other| Some(other) < own.as_ref()).collect();
+        let mut ahead: Vec<_> =
+            others.filter_map(|other| place(other)).filter(|other| Some(other) < own.as_ref()).collect();
         why.ahead = ahead.len() as u64;
         if ahead.len() > MAX_LISTED {
             ahead.select_nth_unstable(MAX_LISTED);
@@ -156,7 +202,13 @@ impl Core {
             let other = &self.table[job];
             let outlook = self.outlook(other, &mut reasons);
             let user = other.spec.owner.name.clone();
-            why.first_ahead.push(Ahead { job, user, cpus: other.job.size.cpus, priority: outlook.priority, start: outlook.start });
+            why.first_ahead.push(Ahead {
+                job,
+                user,
+                cpus: other.job.size.cpus,
+                priority: outlook.priority,
+                start: outlook.start,
+            });
         }
     }
 }

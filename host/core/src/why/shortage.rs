@@ -24,22 +24,34 @@ impl Core {
         for shapes in &class.choices {
             smallest.insert(shapes[0].partition, shapes);
         }
-        let causes: Vec<String> = smallest.into_values().flatten().flat_map(|shape| self.shortages_of(shape)).collect();
-        let spoken_for = || vec!["there is room for it now, but it would still be running when a job ahead of it is to start there".into()];
+        let causes: Vec<String> =
+            smallest.into_values().flatten().flat_map(|shape| self.shortages_of(shape)).collect();
+        let spoken_for = || {
+            vec!["there is room for it now, but it would still be running when a job ahead of it is to start there".into()]
+        };
         if causes.is_empty() { spoken_for() } else { causes }
     }
 
     fn shortages_of(&self, shape: &Shape) -> Vec<String> {
         let (cluster, ledger) = (&self.cluster, &self.cluster.ledger);
-        let short_licenses = shape.licenses.iter().filter(|wanted| wanted.count > ledger.left(wanted.resource));
+        let short_licenses =
+            shape.licenses.iter().filter(|wanted| wanted.count > ledger.left(wanted.resource));
         let mut causes: Vec<String> = short_licenses
             .map(|wanted| {
-                let (name, (total, used)) = (cluster.licenses[wanted.resource as usize].as_deref(), ledger.licenses()[wanted.resource as usize]);
-                format!("it needs {} of the licence {}, and {used} of {total} are in use", wanted.count, name.unwrap_or_default())
+                let (name, (total, used)) = (
+                    cluster.licenses[wanted.resource as usize].as_deref(),
+                    ledger.licenses()[wanted.resource as usize],
+                );
+                format!(
+                    "it needs {} of the licence {}, and {used} of {total} are in use",
+                    wanted.count,
+                    name.unwrap_or_default()
+                )
             })
             .collect();
         let window = ledger.calendar.window(shape, self.now.seconds()).unwrap_or_default();
-        let closed = |node| ledger.calendar.in_the_way(shape, window).find(|reserved| reserved.nodes.contains(node));
+        let closed =
+            |node| ledger.calendar.in_the_way(shape, window).find(|reserved| reserved.nodes.contains(node));
         let mut offers = ledger.offers(shape);
         offers.retain(|offer| closed(offer.node).is_none());
         if shape.spread.could_fit(&offers) {
@@ -57,12 +69,16 @@ impl Core {
             let short = self.scarcest(shape, index, each.min(offer.units)).map(Obstacle::Short);
             let reserved = closed(index).map(|reserved| Obstacle::Reserved(reserved.id));
             let obstacle = (!node.up).then_some(Obstacle::Unavailable).or(reserved).or(short);
-            let matters = shape.spread.required.len() < shape.spread.max_nodes || shape.spread.required.contains(index);
+            let matters =
+                shape.spread.required.len() < shape.spread.max_nodes || shape.spread.required.contains(index);
             obstacle.filter(|_| matters).map(|obstacle| obstacles.entry(obstacle).or_default().push(index));
         }
         let partition = &cluster.partitions[shape.partition as usize].0.name;
         let spread = if shape.spread.max_nodes > count { " or more" } else { "" };
-        causes.push(format!("it needs room on {}{spread} of partition {partition}", counted(count.into(), "node")));
+        causes.push(format!(
+            "it needs room on {}{spread} of partition {partition}",
+            counted(count.into(), "node")
+        ));
         for (obstacle, nodes) in obstacles {
             let names = cluster.host_list(nodes.iter().copied());
             causes.extend(match obstacle {
@@ -92,8 +108,10 @@ impl Core {
     /// Of the resources that are short for these units, a device comes first: it is what users look for.
     fn scarcest(&self, shape: &Shape, index: u32, units: u32) -> Option<usize> {
         let (node, free) = (self.cluster.ledger.node(index), self.cluster.ledger.free(index));
-        let devices = shape.demands.iter().map(|demand| demand.resource as usize).filter(|&resource| resource > MEMORY);
-        let is_short = |&resource: &usize| shape.usage(node, resource, units) > free.get(resource).copied().unwrap_or(0);
+        let devices =
+            shape.demands.iter().map(|demand| demand.resource as usize).filter(|&resource| resource > MEMORY);
+        let is_short =
+            |&resource: &usize| shape.usage(node, resource, units) > free.get(resource).copied().unwrap_or(0);
         devices.chain([CPUS]).find(is_short).or_else(|| shape.shortage(node, free, units))
     }
 }

@@ -25,7 +25,9 @@ fn smaller(request: &JobRequest) -> Trials {
     if let Some(min) = half(request.nodes.map(|nodes| nodes.min)) {
         let tasks = half(request.tasks);
         let also = tasks.map(|tasks| format!(" --ntasks={tasks}")).unwrap_or_default();
-        add(format!("half the nodes (--nodes={min}{also})"), &|new| (new.nodes, new.tasks) = (Some(NodeCount { min, max: min }), tasks));
+        add(format!("half the nodes (--nodes={min}{also})"), &|new| {
+            (new.nodes, new.tasks) = (Some(NodeCount { min, max: min }), tasks)
+        });
     } else if let Some(tasks) = half(request.tasks) {
         add(format!("half the tasks (--ntasks={tasks})"), &|new| new.tasks = Some(tasks));
     }
@@ -37,12 +39,18 @@ fn smaller(request: &JobRequest) -> Trials {
     {
         add(format!("half the memory (--mem={mib})"), &|new| new.memory = Some(Memory::PerNode(mib)));
     }
-    if let Some((at, count)) = request.gres().iter().enumerate().find_map(|(at, gres)| Some((at, half(Some(gres.count))?))) {
+    if let Some((at, count)) =
+        request.gres().iter().enumerate().find_map(|(at, gres)| Some((at, half(Some(gres.count))?)))
+    {
         let gres = &request.gres()[at];
-        add(format!("{count} of {} in place of {}", gres.name, gres.count), &|new| new.gres.iter_mut().for_each(|all| all[at].count = count));
+        add(format!("{count} of {} in place of {}", gres.name, gres.count), &|new| {
+            new.gres.iter_mut().for_each(|all| all[at].count = count)
+        });
     }
     if request.gres().iter().any(|gres| gres.model.is_some()) {
-        add("any type of device".into(), &|new| new.gres.iter_mut().flatten().for_each(|gres| gres.model = None));
+        add("any type of device".into(), &|new| {
+            new.gres.iter_mut().flatten().for_each(|gres| gres.model = None)
+        });
     }
     if request.exclusive == Some(true) {
         add("sharing its nodes (no --exclusive)".into(), &|new| new.exclusive = None);
@@ -69,15 +77,27 @@ impl Core {
         let mut variants = self.accepted(owner, queued, smaller(request), usize::MAX);
 
         let others = self.cluster.partitions.iter().map(|(partition, _)| partition).filter(|other| {
-            other.state == config::PartitionState::Up && other.allow_groups.is_empty() && !request.partitions().contains(&other.name)
+            other.state == config::PartitionState::Up
+                && other.allow_groups.is_empty()
+                && !request.partitions().contains(&other.name)
         });
-        let moved = |name: &String| (format!("partition {name} (--partition={name})"), JobRequest { partitions: Some(vec![name.clone()]), ..request.clone() });
+        let moved = |name: &String| {
+            (
+                format!("partition {name} (--partition={name})"),
+                JobRequest { partitions: Some(vec![name.clone()]), ..request.clone() },
+            )
+        };
         let trials = others.map(|other| moved(&other.name)).collect();
         variants.extend(self.accepted(owner, queued, trials, MAX_OTHERS));
 
         let chain = accounts.chain(Some(&owner.name), request.account.as_deref().unwrap_or(ROOT), None);
-        let others = accounts.allowed_qos(&chain).into_iter().filter(|qos| request.qos.as_ref().is_some_and(|own| own != qos));
-        let trials = others.map(|qos| (format!("QOS {qos} (--qos={qos})"), JobRequest { qos: Some(qos), ..request.clone() })).collect();
+        let others = accounts
+            .allowed_qos(&chain)
+            .into_iter()
+            .filter(|qos| request.qos.as_ref().is_some_and(|own| own != qos));
+        let trials = others
+            .map(|qos| (format!("QOS {qos} (--qos={qos})"), JobRequest { qos: Some(qos), ..request.clone() }))
+            .collect();
         variants.extend(self.accepted(owner, queued, trials, MAX_OTHERS));
         variants
     }

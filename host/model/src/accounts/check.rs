@@ -14,9 +14,14 @@ fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Refusal>
 
 fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
     let breaks = |c: char| c.is_whitespace() || c.is_control() || ",|:='\"".contains(c);
-    require((1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(breaks) && !name.starts_with(['-', '+']), || {
-        format!("{name:.200} cannot name {what}: a name has 1 to {MAX_NAME_BYTES} bytes, no space, quote or any of ,|:= and no sign before it")
-    })
+    require(
+        (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(breaks) && !name.starts_with(['-', '+']),
+        || {
+            format!(
+                "{name:.200} cannot name {what}: a name has 1 to {MAX_NAME_BYTES} bytes, no space, quote or any of ,|:= and no sign before it"
+            )
+        },
+    )
 }
 
 fn check_text(text: &str) -> Result<(), Refusal> {
@@ -33,7 +38,9 @@ impl Accounts {
         require(self.qos.contains_key(NORMAL), || format!("QOS {NORMAL} cannot be deleted"))?;
         for (name, account) in &self.accounts {
             check_name("an account", name)?;
-            [&account.description, &account.organization].into_iter().try_for_each(|text| check_text(text))?;
+            [&account.description, &account.organization]
+                .into_iter()
+                .try_for_each(|text| check_text(text))?;
             if let Some(parent) = &account.parent {
                 require(self.accounts.contains_key(parent), || {
                     format!("account {name} would be beneath {parent}, and there would be no such account")
@@ -53,7 +60,9 @@ impl Accounts {
             check_name("a user", name)?;
             let default = &person.default_account;
             require(person.associations.keys().any(|(account, _)| account == default), || {
-                format!("user {name} would not be in {default}, their default account; give them another default first")
+                format!(
+                    "user {name} would not be in {default}, their default account; give them another default first"
+                )
             })?;
             for ((account, partition), terms) in &person.associations {
                 require(self.accounts.contains_key(account), || format!("there is no account {account}"))?;
@@ -66,11 +75,14 @@ impl Accounts {
         for (name, qos) in &self.qos {
             check_name("a QOS", name)?;
             check_text(&qos.description)?;
-            require(qos.usage_factor.is_none_or(|factor| (0.0..=MAX_USAGE_FACTOR).contains(&factor)), || {
-                format!("a usage factor is from 0 to {MAX_USAGE_FACTOR}")
-            })?;
+            require(
+                qos.usage_factor.is_none_or(|factor| (0.0..=MAX_USAGE_FACTOR).contains(&factor)),
+                || format!("a usage factor is from 0 to {MAX_USAGE_FACTOR}"),
+            )?;
             self.check_qos_names(&qos.preempts)?;
-            require(!self.preempts_itself(name), || format!("QOS {name} would preempt itself, directly or through others"))?;
+            require(!self.preempts_itself(name), || {
+                format!("QOS {name} would preempt itself, directly or through others")
+            })?;
         }
         Ok(())
     }
@@ -81,7 +93,9 @@ impl Accounts {
 
     fn check_default_qos(&self, chain: &[(Holder, &Terms)]) -> Result<(), Refusal> {
         let Some((holder, Terms { default_qos: Some(qos), .. })) = chain.first() else { return Ok(()) };
-        require(self.allowed_qos(chain).contains(qos), || format!("{holder} may not use {qos}, its default QOS; give QOS+={qos} too"))
+        require(self.allowed_qos(chain).contains(qos), || {
+            format!("{holder} may not use {qos}, its default QOS; give QOS+={qos} too")
+        })
     }
 
     fn check_qos_names<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<(), Refusal> {
@@ -94,7 +108,13 @@ impl Accounts {
     fn preempts_itself(&self, name: &String) -> bool {
         let (mut seen, mut open) = (BTreeSet::new(), vec![name]);
         while let Some(next) = open.pop() {
-            open.extend(self.qos.get(next).into_iter().flat_map(|qos| &qos.preempts).filter(|&prey| seen.insert(prey)));
+            open.extend(
+                self.qos
+                    .get(next)
+                    .into_iter()
+                    .flat_map(|qos| &qos.preempts)
+                    .filter(|&prey| seen.insert(prey)),
+            );
         }
         seen.contains(name)
     }

@@ -102,7 +102,8 @@ impl Resource {
     /// Reads what [`fmt::Display`] writes.
     pub fn named(text: &str) -> Option<Self> {
         let (kind, name) = text.split_once('/').unwrap_or((text, ""));
-        let (base, model) = name.split_once(':').map_or((name, None), |(base, model)| (base, Some(model.into())));
+        let (base, model) =
+            name.split_once(':').map_or((name, None), |(base, model)| (base, Some(model.into())));
         Some(match (&*kind.to_ascii_lowercase(), name.is_empty()) {
             ("cpu", true) => Self::Cpu,
             ("mem", true) => Self::Memory,
@@ -132,7 +133,9 @@ impl fmt::Display for Resource {
 impl Limit {
     pub fn resource(&self) -> Option<&Resource> {
         match &self.measure {
-            Measure::Held(resource) | Measure::Minutes(resource) | Measure::RunMinutes(resource) => Some(resource),
+            Measure::Held(resource) | Measure::Minutes(resource) | Measure::RunMinutes(resource) => {
+                Some(resource)
+            }
             _ => None,
         }
     }

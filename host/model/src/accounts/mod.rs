@@ -102,7 +102,11 @@ pub struct AccountsUpdate {
 
 impl Default for Accounts {
     fn default() -> Self {
-        let root = Account { description: "default root account".into(), organization: ROOT.into(), ..Account::default() };
+        let root = Account {
+            description: "default root account".into(),
+            organization: ROOT.into(),
+            ..Account::default()
+        };
         let normal = Qos { description: "default QOS".into(), ..Qos::default() };
         let mut accounts = Self {
             version: 0,
@@ -154,37 +158,54 @@ impl Accounts {
             let terms = self.users.get(user)?.associations.get(&key)?;
             Some((Holder::User { user: user.into(), account: key.0, partition: key.1 }, terms))
         };
-        let above = self.lineage(account).map(|(name, account)| (Holder::Account(name.clone()), &account.terms));
+        let above =
+            self.lineage(account).map(|(name, account)| (Holder::Account(name.clone()), &account.terms));
         partition.and_then(|name| own(Some(name))).into_iter().chain(own(None)).chain(above).collect()
     }
 
     /// Until there are accounts to grant them to, every QOS is open to all.
     pub fn allowed_qos(&self, chain: &[(Holder, &Terms)]) -> BTreeSet<String> {
-        let unlisted = || if self.has_accounts() { [NORMAL.into()].into() } else { self.qos.keys().cloned().collect() };
+        let unlisted =
+            || if self.has_accounts() { [NORMAL.into()].into() } else { self.qos.keys().cloned().collect() };
         chain.iter().find_map(|(_, terms)| terms.qos.clone()).unwrap_or_else(unlisted)
     }
 
     /// The default that is set, or else `normal`, or else the only one allowed.
     pub fn default_qos(&self, chain: &[(Holder, &Terms)]) -> String {
         let allowed = self.allowed_qos(chain);
-        let set = chain.iter().filter_map(|(_, terms)| terms.default_qos.as_ref()).find(|qos| allowed.contains(*qos));
+        let set = chain
+            .iter()
+            .filter_map(|(_, terms)| terms.default_qos.as_ref())
+            .find(|qos| allowed.contains(*qos));
         set.or(allowed.first().filter(|_| allowed.len() == 1)).map_or(NORMAL, String::as_str).into()
     }
 
     /// The limits that the first of a chain has or inherits. Those over a group are not inherited:
     /// each account above has its own.
     pub fn inherited<'a>(chain: &'a [(Holder, &'a Terms)]) -> BTreeMap<&'a Limit, (&'a Holder, u64)> {
-        let all = chain.iter().rev().flat_map(|(holder, terms)| terms.limits.iter().map(move |limit| (holder, limit)));
-        all.filter(|(_, (limit, _))| limit.scope != Scope::Group).map(|(holder, (limit, &most))| (limit, (holder, most))).collect()
+        let all = chain
+            .iter()
+            .rev()
+            .flat_map(|(holder, terms)| terms.limits.iter().map(move |limit| (holder, limit)));
+        all.filter(|(_, (limit, _))| limit.scope != Scope::Group)
+            .map(|(holder, (limit, &most))| (limit, (holder, most)))
+            .collect()
     }
 
     /// Every limit on a job with this chain and these QOS.
-    pub fn rules(&self, user: &str, account: &str, chain: &[(Holder, &Terms)], qos: &[&str]) -> BTreeMap<Rule, u64> {
+    pub fn rules(
+        &self,
+        user: &str,
+        account: &str,
+        chain: &[(Holder, &Terms)],
+        qos: &[&str],
+    ) -> BTreeMap<Rule, u64> {
         let of_groups = chain.iter().flat_map(|(holder, terms)| {
             let limits = terms.limits.iter().filter(|(limit, _)| limit.scope == Scope::Group);
             limits.map(move |(limit, &most)| (holder.clone(), limit, most))
         });
-        let inherited = Self::inherited(chain).into_iter().map(|(limit, (holder, most))| (holder.clone(), limit, most));
+        let inherited =
+            Self::inherited(chain).into_iter().map(|(limit, (holder, most))| (holder.clone(), limit, most));
         let of_qos = qos.iter().filter_map(|&name| self.qos.get_key_value(name)).flat_map(|(name, qos)| {
             qos.limits.iter().map(|(limit, &most)| (Holder::Qos(name.clone()), limit, most))
         });

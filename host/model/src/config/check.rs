@@ -204,7 +204,9 @@ fn check_limits(place: &str, partition: &Partition) -> Result<(), ConfigError> {
     }
     for (name, weight) in &partition.billing_weights {
         require(Resource::named(name).is_some_and(|resource| resource != Resource::Billing), place, || {
-            format!("billing_weights names {name:?}, which is none of cpu, mem, node, gres/NAME and license/NAME")
+            format!(
+                "billing_weights names {name:?}, which is none of cpu, mem, node, gres/NAME and license/NAME"
+            )
         })?;
         require((0.0..=MAX_BILLING_WEIGHT).contains(weight), place, || {
             format!("the billing weight of {name} is {weight}; it must be from 0 to {MAX_BILLING_WEIGHT}")

@@ -19,7 +19,10 @@ pub fn check(
     let starts: Result<_, _> = starts.into_iter().map(|start| checker.start(start)).collect();
     // A preemption was planned before the starts that follow it, which keep clear of its booking.
     checker.undo();
-    Ok((starts?, preemptions.into_iter().map(|preemption| checker.preemption(preemption)).collect::<Result<_, _>>()?))
+    Ok((
+        starts?,
+        preemptions.into_iter().map(|preemption| checker.preemption(preemption)).collect::<Result<_, _>>()?,
+    ))
 }
 
 struct Checker<'a> {
@@ -61,7 +64,10 @@ impl Checker<'_> {
         Ok(Start { job: JobId(job), class: class.clone(), choice: choice as usize, parts: checked })
     }
 
-    fn preemption(&mut self, schedule::Preemption { start, victims }: schedule::Preemption) -> Result<Preemption, String> {
+    fn preemption(
+        &mut self,
+        schedule::Preemption { start, victims }: schedule::Preemption,
+    ) -> Result<Preemption, String> {
         let mut victims: Vec<JobId> = victims.into_iter().map(JobId).collect();
         victims.sort_unstable();
         victims.dedup();
@@ -78,7 +84,11 @@ impl Checker<'_> {
         freed.iter().for_each(|(_, claim)| self.mirror.ledger.take(claim));
         let start = start?;
         let shapes = &start.class.choices[start.choice];
-        match victims.iter().zip(&freed).find(|(_, (prey, _))| !shapes.iter().any(|shape| prey.yields_to(shape))) {
+        match victims
+            .iter()
+            .zip(&freed)
+            .find(|(_, (prey, _))| !shapes.iter().any(|shape| prey.yields_to(shape)))
+        {
             Some((victim, _)) => Err(forbidden(victim)),
             None => Ok(Preemption { start, victims }),
         }

@@ -83,7 +83,14 @@ fn wit_charge(&Charge { cap, per_job, per_node, ref rates, least }: &Charge) -> 
 }
 
 fn wit_reserved(&Reserved { id, ref nodes, first, period, maintenance }: &Reserved) -> schedule::Reserved {
-    schedule::Reserved { id, nodes: nodes.words().to_vec(), start: first.start, end: first.end, period, maintenance }
+    schedule::Reserved {
+        id,
+        nodes: nodes.words().to_vec(),
+        start: first.start,
+        end: first.end,
+        period,
+        maintenance,
+    }
 }
 
 fn wit_prey(Prey { qos, tier, suspends, leaving, started }: Prey) -> schedule::Prey {

@@ -57,22 +57,36 @@ impl Forecaster {
         let began = Instant::now();
         loop {
             projection.starts().for_each(|start| _ = starts.entry(start.job).or_insert(projection.now));
-            if starts.len() == self.mirror.queue.len() || began.elapsed() > PATIENCE || projection.step().is_none() {
+            if starts.len() == self.mirror.queue.len()
+                || began.elapsed() > PATIENCE
+                || projection.step().is_none()
+            {
                 return starts;
             }
         }
     }
 
     /// The changes to a queued job that would start it before `expected`, soonest first.
-    pub fn remedies(&self, job: JobId, variants: Vec<Variant>, expected: Option<Timestamp>, now: Timestamp) -> Vec<Remedy> {
+    pub fn remedies(
+        &self,
+        job: JobId,
+        variants: Vec<Variant>,
+        expected: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Vec<Remedy> {
         let shorter = self.longest_that_starts(job, now);
-        let shorter = shorter.map(|limit| Remedy { change: format!("a time limit of {limit} or less (--time={limit})"), start: Some(now) });
+        let shorter = shorter.map(|limit| Remedy {
+            change: format!("a time limit of {limit} or less (--time={limit})"),
+            start: Some(now),
+        });
         let began = Instant::now();
         let tried = variants.into_iter().take_while(|_| began.elapsed() < PATIENCE).filter_map(|variant| {
             let mut projection = self.project(now)?;
             projection.amend(as_variant(variant.queued, variant.class))?;
             let began = Instant::now();
-            while expected.is_none_or(|expected| projection.now.plus_seconds(60) <= expected) && began.elapsed() < PATIENCE / 4 {
+            while expected.is_none_or(|expected| projection.now.plus_seconds(60) <= expected)
+                && began.elapsed() < PATIENCE / 4
+            {
                 if projection.starts().any(|start| start.job == job) {
                     return Some(Remedy { change: variant.change, start: Some(projection.now) });
                 }
@@ -90,7 +104,8 @@ impl Forecaster {
         let (compiled, setup) = &self.lineup.priority;
         let mut ranker = Ranker::new(Instance::start(compiled, setup, PluginKind::Priority)?)?;
         let groups = self.mirror.groups.values().cloned().map(Change::Group);
-        let changes: Vec<_> = self.mirror.shares().chain(groups).chain(jobs.iter().copied().map(Change::Queued)).collect();
+        let changes: Vec<_> =
+            self.mirror.shares().chain(groups).chain(jobs.iter().copied().map(Change::Queued)).collect();
         changes.chunks(CHANGES_A_CALL).try_for_each(|changes| ranker.update(changes, now).map(drop))?;
         let given = std::mem::take(&mut ranker.given);
         let ranks: FxHashMap<u32, i64> = given.ranks.into_iter().collect();
@@ -120,7 +135,11 @@ impl Forecaster {
         let (class, mut projection) = (self.mirror.classes.get(&queued.class)?, self.project(now)?);
         let mut starts_with = |minutes: u32| {
             let (mut class, time_limit) = (Class::clone(class), minutes * 60);
-            class.choices.iter_mut().flatten().for_each(|shape| shape.time_limit = shape.time_limit.min(time_limit));
+            class
+                .choices
+                .iter_mut()
+                .flatten()
+                .for_each(|shape| shape.time_limit = shape.time_limit.min(time_limit));
             projection.amend(as_variant(Queued { time_limit, ..queued }, Arc::new(class))).is_some()
                 && projection.starts().any(|start| start.job == job)
         };

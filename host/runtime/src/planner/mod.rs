@@ -66,7 +66,10 @@ impl Planner {
     /// changes. None while no team decides.
     pub fn forecaster(&self, with_queue: bool, untold: &[Change]) -> Option<Forecaster> {
         let mut mirror = if with_queue { self.mirror.clone() } else { self.mirror.with_queue(&[]) };
-        untold.iter().filter(|change| with_queue || !matches!(change, Change::Queued(_))).for_each(|change| mirror.apply(change));
+        untold
+            .iter()
+            .filter(|change| with_queue || !matches!(change, Change::Queued(_)))
+            .for_each(|change| mirror.apply(change));
         Some(Forecaster { lineup: self.team.as_ref()?.lineup.clone(), mirror })
     }
 

@@ -81,7 +81,9 @@ impl Projection {
             changes.push(Change::Running(Arc::new(Running { job, end, claim, ..Running::default() })));
         }
         let rest = self.mirror.queue.get(&start.job).filter(|queued| queued.count > 1);
-        let rest = rest.map_or(Change::Unqueued(start.job), |queued| Change::Queued(Queued { count: queued.count - 1, ..*queued }));
+        let rest = rest.map_or(Change::Unqueued(start.job), |queued| {
+            Change::Queued(Queued { count: queued.count - 1, ..*queued })
+        });
         self.mirror.apply(&rest);
         changes.push(rest);
     }

@@ -1,9 +1,9 @@
 //! The priority plugin, and the keys that it wants to give again.
 
 use super::mirror::Mirror;
+use crate::PluginError;
 use crate::bindings::guest::{prioritize, schedule};
 use crate::instance::{Instance, exports};
-use crate::PluginError;
 use muster_model::plan::{Change, Priorities, Queued, Scale};
 use muster_model::record::PastRun;
 use muster_model::{JobId, Timestamp};
@@ -45,7 +45,8 @@ impl Ranker {
         now: Timestamp,
     ) -> Result<(Vec<prioritize::Key>, Vec<schedule::Rank>), PluginError> {
         let facts: Vec<_> = changes.iter().filter_map(fact).collect();
-        let queued = |change: &Change| if let Change::Queued(job) = change { Some(wit_job(job, now)) } else { None };
+        let queued =
+            |change: &Change| if let Change::Queued(job) = change { Some(wit_job(job, now)) } else { None };
         let jobs: Vec<_> = changes.iter().filter_map(queued).collect();
         let prioritize::Ranking { keys, ranks, scale } =
             self.instance.call(|store| self.exports.call_update(store, &facts, &jobs, now.seconds()))?;
@@ -67,7 +68,8 @@ impl Ranker {
             }
         }
         let ranks = ranks.into_iter().filter(|rank| self.groups.contains(&rank.group));
-        let ranks: Vec<_> = ranks.map(|prioritize::Rank { group, rank }| schedule::Rank { group, rank }).collect();
+        let ranks: Vec<_> =
+            ranks.map(|prioritize::Rank { group, rank }| schedule::Rank { group, rank }).collect();
         self.given.ranks.extend(ranks.iter().map(|rank| (rank.group, rank.rank)));
         self.given.scale = Some(Scale { zero: scale.zero, unit: scale.unit });
         Ok((keys, ranks))
@@ -112,14 +114,28 @@ fn fact(change: &Change) -> Option<prioritize::Fact> {
             top_qos_priority: yardsticks.top_qos_priority,
             top_partition_priority: yardsticks.top_partition_priority,
         }),
-        &Change::Member(id, Some(member)) => {
-            Fact::Member(prioritize::Member { id, parent: member.parent, is_user: member.is_user, shares: member.shares })
-        }
+        &Change::Member(id, Some(member)) => Fact::Member(prioritize::Member {
+            id,
+            parent: member.parent,
+            is_user: member.is_user,
+            shares: member.shares,
+        }),
         &Change::Member(id, None) => Fact::MemberGone(id),
         Change::Tally(member, tally) => {
             let muster_fit::Meter { usage, since, rate } = tally.meter();
-            let run = |&PastRun(time_limit, cpus, ran, end)| prioritize::PastRun { time_limit, cpus, ran, end: end.seconds() };
-            Fact::Usage(prioritize::Usage { member: *member, usage, since, rate, recent: tally.recent.iter().map(run).collect() })
+            let run = |&PastRun(time_limit, cpus, ran, end)| prioritize::PastRun {
+                time_limit,
+                cpus,
+                ran,
+                end: end.seconds(),
+            };
+            Fact::Usage(prioritize::Usage {
+                member: *member,
+                usage,
+                since,
+                rate,
+                recent: tally.recent.iter().map(run).collect(),
+            })
         }
         Change::Group(group) => Fact::Group(prioritize::Group {
             id: group.id,

@@ -51,7 +51,8 @@ impl Team {
         let start = |member: &(Compiled, PluginSetup), kind| {
             Instance::start(&member.0, &member.1, kind).map_err(blame(member))
         };
-        let priority = Ranker::new(start(&lineup.priority, PluginKind::Priority)?).map_err(blame(&lineup.priority))?;
+        let priority =
+            Ranker::new(start(&lineup.priority, PluginKind::Priority)?).map_err(blame(&lineup.priority))?;
         let mut scheduler = start(&lineup.scheduler, PluginKind::Scheduler)?;
         let topology = TopologyLink::new(start(&lineup.topology, PluginKind::Topology)?)
             .map_err(blame(&lineup.topology))?;

@@ -107,9 +107,15 @@ pub const OPTIONS: &[Opt] = &[
     works("--prefer =FEATURES", "A constraint that is dropped if the job can start only without it."),
     no_effect("--priority =NUMBER", "the priority plugin decides; see --nice"),
     no_effect("--profile =LIST $SBATCH_PROFILE", "no profiles are gathered"),
-    works("-q --qos =NAME $SBATCH_QOS", "The QOS, which gives the job a priority, limits and the right to preempt."),
+    works(
+        "-q --qos =NAME $SBATCH_QOS",
+        "The QOS, which gives the job a priority, limits and the right to preempt.",
+    ),
     refused("--reboot", "nodes are never rebooted for a job"),
-    works("--reservation =NAME $SBATCH_RESERVATION", "Run on the nodes of this reservation, while it is open."),
+    works(
+        "--reservation =NAME $SBATCH_RESERVATION",
+        "Run on the nodes of this reservation, while it is open.",
+    ),
     refused("--resv-ports [=COUNT]", "no ports are set aside for jobs"),
     no_effect("--segment =SIZE", "there is no block topology; see --switches"),
     works(

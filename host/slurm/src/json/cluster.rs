@@ -4,7 +4,9 @@ use crate::node_state::{self, NodeState};
 use crate::spelling::words;
 use crate::switch_tree::Tier;
 use muster_model::config::Partition;
-use muster_model::{ClusterView, Diagnostics, LicenseView, NodeView, Reservation, Timestamp, TimeLimit, Timings, hostlist};
+use muster_model::{
+    ClusterView, Diagnostics, LicenseView, NodeView, Reservation, TimeLimit, Timestamp, Timings, hostlist,
+};
 use serde_json::{Value, json};
 
 pub fn node(node: &NodeView, partitions: &[&str]) -> Value {

@@ -204,7 +204,12 @@ impl<R> Layout<R> {
     }
 
     /// Adds the rows to `text` in the order given, under a header unless `--noheader` says not, and prints it.
-    pub fn print<'a>(&self, given: &Given, mut text: Text, rows: impl IntoIterator<Item = &'a R>) -> crate::cli::Outcome {
+    pub fn print<'a>(
+        &self,
+        given: &Given,
+        mut text: Text,
+        rows: impl IntoIterator<Item = &'a R>,
+    ) -> crate::cli::Outcome {
         if !given.has("noheader") {
             self.write_header(&mut text);
         }

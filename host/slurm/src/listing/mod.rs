@@ -57,7 +57,12 @@ pub const fn fixed<R>(
 }
 
 /// A column of a table with a rule beneath its header.
-pub const fn column<R>(names: &'static str, title: &'static str, width: i8, show: fn(&R, &mut Text)) -> Field<R> {
+pub const fn column<R>(
+    names: &'static str,
+    title: &'static str,
+    width: i8,
+    show: fn(&R, &mut Text),
+) -> Field<R> {
     Field { width, ..field(' ', names, title, show) }
 }
 

@@ -216,7 +216,8 @@ fn state(row: &JobRow, text: &mut Text) {
 
 /// The signal that stopped a job shows on its script's row, and not on its own.
 fn exit_code(row: &JobRow, text: &mut Text) {
-    let stopped = matches!(row.accounted_state(), JobState::Cancelled | JobState::Timeout | JobState::Preempted);
+    let stopped =
+        matches!(row.accounted_state(), JobState::Cancelled | JobState::Timeout | JobState::Preempted);
     write_exit(if stopped && !row.is_step() { (0, 0) } else { row.exit() }, text);
 }
 

@@ -30,7 +30,11 @@ fn edit_set(set: &mut BTreeSet<String>, Pair { sign, value, .. }: &Pair) {
     }
     for item in items(value) {
         let name = item.trim_start_matches(['+', '-']).to_ascii_lowercase();
-        if *sign == Sign::Remove || item.starts_with('-') { set.remove(&name) } else { set.insert(name) };
+        if *sign == Sign::Remove || item.starts_with('-') {
+            set.remove(&name)
+        } else {
+            set.insert(name)
+        };
     }
 }
 
@@ -44,13 +48,19 @@ fn set_of_qos(qos: &mut Qos, pair: &Pair) -> Result<bool, Cause> {
         "Description" => qos.description = value.into(),
         "Priority" => qos.priority = given.map_or(Ok(0), number)?,
         "Preempt" => edit_set(&mut qos.preempts, pair),
-        "PreemptMode" => qos.preempt_mode = given.filter(|mode| !mode.eq_ignore_ascii_case("cluster")).map(words::parse_preempt_mode).transpose()?,
+        "PreemptMode" => {
+            qos.preempt_mode = given
+                .filter(|mode| !mode.eq_ignore_ascii_case("cluster"))
+                .map(words::parse_preempt_mode)
+                .transpose()?
+        }
         "PreemptExemptTime" => qos.exempt_seconds = TimeLimit::parse_exact(given.unwrap_or("0"))?.0,
         "GraceTime" if value.contains(':') => qos.grace_seconds = TimeLimit::parse_exact(value)?.0,
         "GraceTime" => qos.grace_seconds = given.map_or(Ok(0), number)?,
         "UsageFactor" => qos.usage_factor = given.map(str::parse).transpose()?,
         "Flags" => {
-            let flags = items(given.unwrap_or("")).map(|flag| choice(flag, &[("DenyOnLimit", true), ("NoDecay", false)]));
+            let flags = items(given.unwrap_or(""))
+                .map(|flag| choice(flag, &[("DenyOnLimit", true), ("NoDecay", false)]));
             let is_named = flags.collect::<Result<Vec<_>, _>>()?.contains(&true);
             if is_named || pair.sign == Sign::Set {
                 qos.deny_on_limit = is_named && pair.sign != Sign::Remove;
@@ -82,7 +92,10 @@ impl Editor {
         };
         let new: Vec<_> = holders.iter().filter(|holder| self.accounts.limits_of(holder).is_none()).collect();
         if new.is_empty() {
-            return Err(nothing("new added.", if holders.is_empty() { "no name is given" } else { "it is there already; see modify" }));
+            return Err(nothing(
+                "new added.",
+                if holders.is_empty() { "no name is given" } else { "it is there already; see modify" },
+            ));
         }
         new.into_iter().try_for_each(|holder| self.put(holder, &words.settings))
     }
@@ -105,10 +118,14 @@ impl Editor {
             match holder {
                 Holder::Account(name) => {
                     accounts.remove(&name);
-                    users.values_mut().for_each(|person| person.associations.retain(|(account, _), _| *account != name));
+                    users
+                        .values_mut()
+                        .for_each(|person| person.associations.retain(|(account, _), _| *account != name));
                 }
                 Holder::User { user, account, partition } => {
-                    users.entry(user).and_modify(|person| drop(person.associations.remove(&(account, partition))));
+                    users
+                        .entry(user)
+                        .and_modify(|person| drop(person.associations.remove(&(account, partition))));
                 }
                 Holder::Qos(name) => {
                     qos.remove(&name);
@@ -151,16 +168,30 @@ impl Editor {
     fn make(&mut self, holder: &Holder, settings: &[Pair]) {
         match holder.clone() {
             Holder::Account(name) => {
-                let parent = settings.iter().rfind(|pair| pair.key == "Parent").map(|pair| pair.value.to_ascii_lowercase());
+                let parent = settings
+                    .iter()
+                    .rfind(|pair| pair.key == "Parent")
+                    .map(|pair| pair.value.to_ascii_lowercase());
                 let organization = parent.filter(|parent| parent != ROOT).unwrap_or(name.clone());
-                let new = Account { parent: Some(ROOT.into()), description: name.clone(), organization, ..Account::default() };
+                let new = Account {
+                    parent: Some(ROOT.into()),
+                    description: name.clone(),
+                    organization,
+                    ..Account::default()
+                };
                 self.accounts.accounts.insert(name, new);
             }
             Holder::User { user, account, partition } => {
-                let person = self.accounts.users.entry(user).or_insert(Person { default_account: account.clone(), ..Person::default() });
+                let person = self
+                    .accounts
+                    .users
+                    .entry(user)
+                    .or_insert(Person { default_account: account.clone(), ..Person::default() });
                 person.associations.insert((account, partition), Terms::default());
             }
-            Holder::Qos(name) => drop(self.accounts.qos.insert(name.clone(), Qos { description: name, ..Qos::default() })),
+            Holder::Qos(name) => {
+                drop(self.accounts.qos.insert(name.clone(), Qos { description: name, ..Qos::default() }))
+            }
         }
     }
 
@@ -171,17 +202,32 @@ impl Editor {
         match (holder, pair.key) {
             (_, "RawUsage") if value == "0" => self.reset.push(holder.clone()),
             (_, "RawUsage") => return Err("usage can only be set to 0".into()),
-            (Holder::Qos(name), _) => return qos.get_mut(name).map_or(Ok(false), |qos| set_of_qos(qos, pair)),
-            (Holder::Account(name), "Parent") => accounts.entry(name.clone()).or_default().parent = Some(lower),
-            (Holder::Account(name), "Description") => accounts.entry(name.clone()).or_default().description = value.into(),
-            (Holder::Account(name), "Organization") => accounts.entry(name.clone()).or_default().organization = value.into(),
-            (Holder::User { user, .. }, "DefaultAccount") => users.entry(user.clone()).or_default().default_account = lower,
+            (Holder::Qos(name), _) => {
+                return qos.get_mut(name).map_or(Ok(false), |qos| set_of_qos(qos, pair));
+            }
+            (Holder::Account(name), "Parent") => {
+                accounts.entry(name.clone()).or_default().parent = Some(lower)
+            }
+            (Holder::Account(name), "Description") => {
+                accounts.entry(name.clone()).or_default().description = value.into()
+            }
+            (Holder::Account(name), "Organization") => {
+                accounts.entry(name.clone()).or_default().organization = value.into()
+            }
+            (Holder::User { user, .. }, "DefaultAccount") => {
+                users.entry(user.clone()).or_default().default_account = lower
+            }
             (_, "QOS") => self.set_qos_list(holder, pair),
             (_, key) => {
                 let Some(terms) = self.terms(holder) else { return Ok(false) };
                 match key {
-                    "Fairshare" if lower == "parent" || value == PARENT_IN_FILES => terms.shares = Shares::Parent,
-                    "Fairshare" => terms.shares = if is_unset(value) { Shares::default() } else { Shares::Own(number(value)?) },
+                    "Fairshare" if lower == "parent" || value == PARENT_IN_FILES => {
+                        terms.shares = Shares::Parent
+                    }
+                    "Fairshare" => {
+                        terms.shares =
+                            if is_unset(value) { Shares::default() } else { Shares::Own(number(value)?) }
+                    }
                     "DefaultQOS" => terms.default_qos = (!is_unset(value)).then_some(lower),
                     _ => return limits::set(&mut terms.limits, key, value, false),
                 }
@@ -195,14 +241,24 @@ impl Editor {
         let inherited = chain_of(&self.accounts, holder).into_iter().find_map(|(_, terms)| terms.qos.clone());
         let mut list = inherited.unwrap_or_else(|| [NORMAL.into()].into());
         edit_set(&mut list, pair);
-        self.terms(holder).into_iter().for_each(|terms| terms.qos = (!is_unset(&pair.value)).then(|| list.clone()));
-        if !matches!(holder, Holder::Account(_)) || is_unset(&pair.value) || pair.sign == Sign::Set && !pair.value.starts_with(['+', '-']) {
+        self.terms(holder)
+            .into_iter()
+            .for_each(|terms| terms.qos = (!is_unset(&pair.value)).then(|| list.clone()));
+        if !matches!(holder, Holder::Account(_))
+            || is_unset(&pair.value)
+            || pair.sign == Sign::Set && !pair.value.starts_with(['+', '-'])
+        {
             return;
         }
         let mut beneath = tree(&self.accounts);
-        beneath.retain(|(_, other)| chain_of(&self.accounts, other).iter().skip(1).any(|(above, _)| above == holder));
+        beneath.retain(|(_, other)| {
+            chain_of(&self.accounts, other).iter().skip(1).any(|(above, _)| above == holder)
+        });
         for (_, other) in beneath {
-            self.terms(&other).and_then(|terms| terms.qos.as_mut()).into_iter().for_each(|list| edit_set(list, pair));
+            self.terms(&other)
+                .and_then(|terms| terms.qos.as_mut())
+                .into_iter()
+                .for_each(|list| edit_set(list, pair));
         }
     }
 
@@ -218,7 +274,11 @@ impl Editor {
 }
 
 fn new_associations(words: &Words) -> Result<Vec<Holder>, Failure> {
-    let default = words.settings.iter().filter(|pair| pair.key == "DefaultAccount").map(|pair| pair.value.to_ascii_lowercase());
+    let default = words
+        .settings
+        .iter()
+        .filter(|pair| pair.key == "DefaultAccount")
+        .map(|pair| pair.value.to_ascii_lowercase());
     let accounts = words.list("Accounts").unwrap_or_else(|| default.collect());
     if accounts.is_empty() {
         return Err(nothing("new added.", "a user needs an Account"));
@@ -227,8 +287,14 @@ fn new_associations(words: &Words) -> Result<Vec<Holder>, Failure> {
     let partitions: Vec<_> = partitions.map_or(vec![None], |list| list.into_iter().map(Some).collect());
     let mut holders = Vec::new();
     for user in words.list("Users").unwrap_or_default() {
-        for (account, partition) in accounts.iter().flat_map(|account| partitions.iter().map(move |partition| (account, partition))) {
-            holders.push(Holder::User { user: user.clone(), account: account.clone(), partition: partition.clone() });
+        for (account, partition) in
+            accounts.iter().flat_map(|account| partitions.iter().map(move |partition| (account, partition)))
+        {
+            holders.push(Holder::User {
+                user: user.clone(),
+                account: account.clone(),
+                partition: partition.clone(),
+            });
         }
     }
     Ok(holders)
@@ -237,7 +303,9 @@ fn new_associations(words: &Words) -> Result<Vec<Holder>, Failure> {
 pub fn chain_of<'a>(accounts: &'a Accounts, holder: &Holder) -> Vec<(Holder, &'a Terms)> {
     match holder {
         Holder::Account(name) => accounts.chain(None, name, None),
-        Holder::User { user, account, partition } => accounts.chain(Some(user), account, partition.as_deref()),
+        Holder::User { user, account, partition } => {
+            accounts.chain(Some(user), account, partition.as_deref())
+        }
         Holder::Qos(_) => Vec::new(),
     }
 }
@@ -247,16 +315,25 @@ pub fn tree(accounts: &Accounts) -> Vec<(usize, Holder)> {
     let mut beneath = std::collections::BTreeMap::<&str, Vec<Holder>>::new();
     for (user, person) in &accounts.users {
         for (account, partition) in person.associations.keys() {
-            beneath.entry(account).or_default().push(Holder::User { user: user.clone(), account: account.clone(), partition: partition.clone() });
+            beneath.entry(account).or_default().push(Holder::User {
+                user: user.clone(),
+                account: account.clone(),
+                partition: partition.clone(),
+            });
         }
     }
     for (name, account) in &accounts.accounts {
-        account.parent.as_deref().map(|parent| beneath.entry(parent).or_default().push(Holder::Account(name.clone())));
+        account
+            .parent
+            .as_deref()
+            .map(|parent| beneath.entry(parent).or_default().push(Holder::Account(name.clone())));
     }
     let (mut all, mut open) = (Vec::new(), vec![(0, Holder::Account(ROOT.into()))]);
     while let Some((depth, holder)) = open.pop() {
         if let Holder::Account(name) = &holder {
-            open.extend(beneath.remove(name.as_str()).into_iter().flatten().rev().map(|child| (depth + 1, child)));
+            open.extend(
+                beneath.remove(name.as_str()).into_iter().flatten().rev().map(|child| (depth + 1, child)),
+            );
         }
         all.push((depth, holder));
     }
@@ -266,21 +343,40 @@ pub fn tree(accounts: &Accounts) -> Vec<(usize, Holder)> {
 /// The accounts, users' associations or QOS that meet the conditions.
 pub fn matching(accounts: &Accounts, entity: &str, words: &Words) -> Result<Vec<Holder>, Failure> {
     let [is_account, is_user, is_partition, is_qos, is_parent, is_default, is_organization] =
-        ["Accounts", "Users", "Partitions", "QOS", "Parent", "DefaultAccount", "Organization"].map(|key| words.matcher(key));
+        ["Accounts", "Users", "Partitions", "QOS", "Parent", "DefaultAccount", "Organization"]
+            .map(|key| words.matcher(key));
     let (keys, holders): (&[&str], Vec<Holder>) = match entity {
         "clusters" => (&[], vec![Holder::Account(ROOT.into())]),
-        "qos" => (&["QOS"], accounts.qos.keys().filter(|name| is_qos(Some(name))).cloned().map(Holder::Qos).collect()),
+        "qos" => (
+            &["QOS"],
+            accounts.qos.keys().filter(|name| is_qos(Some(name))).cloned().map(Holder::Qos).collect(),
+        ),
         "accounts" => {
             let chosen = accounts.accounts.iter().filter(|(name, account)| {
-                is_account(Some(name)) && is_parent(account.parent.as_deref()) && is_organization(Some(&account.organization.to_ascii_lowercase()))
+                is_account(Some(name))
+                    && is_parent(account.parent.as_deref())
+                    && is_organization(Some(&account.organization.to_ascii_lowercase()))
             });
-            (&["Accounts", "Parent", "Organization"], chosen.map(|(name, _)| Holder::Account(name.clone())).collect())
+            (
+                &["Accounts", "Parent", "Organization"],
+                chosen.map(|(name, _)| Holder::Account(name.clone())).collect(),
+            )
         }
         "users" => {
-            let people = accounts.users.iter().filter(|(name, person)| is_user(Some(name)) && is_default(Some(&person.default_account)));
-            let all = people.flat_map(|(user, person)| person.associations.keys().map(move |key| (user, key)));
-            let chosen = all.filter(|(_, (account, partition))| is_account(Some(account)) && is_partition(partition.as_deref()));
-            let holder = |(user, (account, partition)): (&String, &(String, Option<String>))| Holder::User { user: user.clone(), account: account.clone(), partition: partition.clone() };
+            let people = accounts
+                .users
+                .iter()
+                .filter(|(name, person)| is_user(Some(name)) && is_default(Some(&person.default_account)));
+            let all =
+                people.flat_map(|(user, person)| person.associations.keys().map(move |key| (user, key)));
+            let chosen = all.filter(|(_, (account, partition))| {
+                is_account(Some(account)) && is_partition(partition.as_deref())
+            });
+            let holder = |(user, (account, partition)): (&String, &(String, Option<String>))| Holder::User {
+                user: user.clone(),
+                account: account.clone(),
+                partition: partition.clone(),
+            };
             (&["Users", "Accounts", "Partitions", "DefaultAccount"], chosen.map(holder).collect())
         }
         _ => return Err(Failure::error("An association is changed through its account or its user")),

@@ -16,7 +16,8 @@ pub struct Line(Holder, String, Vec<Pair>);
 
 fn line(kind: &str, name: &str, pairs: impl Iterator<Item = (&'static str, String)>) -> String {
     let quoted = |text: &str| if text.contains('\'') { format!("\"{text}\"") } else { format!("'{text}'") };
-    let pairs = pairs.filter(|(_, value)| !value.is_empty()).map(|(key, value)| format!(":{key}={}", quoted(&value)));
+    let pairs =
+        pairs.filter(|(_, value)| !value.is_empty()).map(|(key, value)| format!(":{key}={}", quoted(&value)));
     format!("{kind} - '{name}'{}\n", pairs.collect::<String>())
 }
 
@@ -46,7 +47,9 @@ fn text(accounts: &Accounts, cluster: &str) -> String {
     }
     for (_, holder) in tree(accounts) {
         let (above, entry) = match &holder {
-            Holder::Account(name) if name == ROOT => (None, line("Cluster", cluster, of_terms(&accounts.accounts[name].terms))),
+            Holder::Account(name) if name == ROOT => {
+                (None, line("Cluster", cluster, of_terms(&accounts.accounts[name].terms)))
+            }
             Holder::Account(name) => {
                 let Account { parent, description, organization, terms } = &accounts.accounts[name];
                 let own = [("Description", description.clone()), ("Organization", organization.clone())];
@@ -54,7 +57,10 @@ fn text(accounts: &Accounts, cluster: &str) -> String {
             }
             Holder::User { user, account, partition } => {
                 let Person { default_account, associations } = &accounts.users[user];
-                let own = [("Partition", partition.clone().unwrap_or_default()), ("DefaultAccount", default_account.clone())];
+                let own = [
+                    ("Partition", partition.clone().unwrap_or_default()),
+                    ("DefaultAccount", default_account.clone()),
+                ];
                 let terms = &associations[&(account.clone(), partition.clone())];
                 (Some(account.clone()), line("User", user, own.into_iter().chain(of_terms(terms))))
             }
@@ -73,11 +79,17 @@ pub fn dump(accounts: &Accounts, cluster: &str, words: &[String]) -> Outcome {
     for word in words {
         match strip_prefix_in_any_case(word, "File=") {
             Some(given) => path = given.into(),
-            None if strip_prefix_in_any_case(word, "Cluster=").unwrap_or(word).eq_ignore_ascii_case(cluster) => {}
-            None => return Err(Failure::bare(format_args!(" Unknown option: {word}")).because(format!("this cluster is {cluster}"))),
+            None if strip_prefix_in_any_case(word, "Cluster=")
+                .unwrap_or(word)
+                .eq_ignore_ascii_case(cluster) => {}
+            None => {
+                return Err(Failure::bare(format_args!(" Unknown option: {word}"))
+                    .because(format!("this cluster is {cluster}")));
+            }
         }
     }
-    std::fs::write(&path, text(accounts, cluster)).map_err(|error| Failure::error(format!("Cannot write {path}: {error}")))?;
+    std::fs::write(&path, text(accounts, cluster))
+        .map_err(|error| Failure::error(format!("Cannot write {path}: {error}")))?;
     Text::of_line(format_args!(" Wrote {path}")).print()
 }
 
@@ -86,7 +98,13 @@ fn fields(text: &str) -> Result<Vec<String>, Failure> {
     let (mut fields, mut quote) = (vec![String::new()], None);
     for (at, c) in text.char_indices() {
         let last = fields.len() - 1;
-        let is_inside = || text[at + 1..].starts_with(|c: char| c.is_ascii_digit()) || fields[last].rsplit([',', '=']).next().is_some_and(|item| item.contains('/') && !item.contains(['\'', '"']));
+        let is_inside = || {
+            text[at + 1..].starts_with(|c: char| c.is_ascii_digit())
+                || fields[last]
+                    .rsplit([',', '='])
+                    .next()
+                    .is_some_and(|item| item.contains('/') && !item.contains(['\'', '"']))
+        };
         match c {
             '#' if quote.is_none() => break,
             ':' if quote.is_none() && !is_inside() => {
@@ -106,8 +124,16 @@ fn fields(text: &str) -> Result<Vec<String>, Failure> {
 fn parse_line(text: &str, parent: &mut String) -> Result<Option<(Holder, Vec<Pair>)>, Failure> {
     let fields = fields(text)?;
     let Some((head, rest)) = fields.split_first() else { return Ok(None) };
-    let malformed = || Failure::error(format!("{:.80} does not begin with Cluster, Parent, Account, User or QOS, a dash and a name", text.trim()));
-    let (kind, name) = head.split_once('-').map(|(kind, name)| (kind.trim().to_ascii_lowercase(), unquoted(name))).ok_or_else(malformed)?;
+    let malformed = || {
+        Failure::error(format!(
+            "{:.80} does not begin with Cluster, Parent, Account, User or QOS, a dash and a name",
+            text.trim()
+        ))
+    };
+    let (kind, name) = head
+        .split_once('-')
+        .map(|(kind, name)| (kind.trim().to_ascii_lowercase(), unquoted(name)))
+        .ok_or_else(malformed)?;
     let mut pairs = Vec::new();
     for field in rest.iter().filter(|field| name != ROOT || !field.starts_with("AdminLevel")) {
         pairs.extend(Pair::read(field)?);
@@ -120,7 +146,8 @@ fn parse_line(text: &str, parent: &mut String) -> Result<Option<(Holder, Vec<Pai
             Holder::Account(name.to_ascii_lowercase())
         }
         "user" => {
-            let partition = pairs.extract_if(.., |pair| pair.key == "Partitions").last().map(|pair| pair.value);
+            let partition =
+                pairs.extract_if(.., |pair| pair.key == "Partitions").last().map(|pair| pair.value);
             Holder::User { user: name.into(), account: parent.clone(), partition }
         }
         "parent" if pairs.is_empty() => {
@@ -144,17 +171,28 @@ fn located(place: &str) -> impl FnOnce(Failure) -> Failure {
 
 fn parse(text: &str, path: &str) -> Result<Vec<Line>, Failure> {
     let (mut lines, mut parent) = (Vec::new(), ROOT.to_owned());
-    for (number, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'))) {
+    for (number, text) in
+        (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')))
+    {
         let place = format!("{path} line {number}");
-        lines.extend(parse_line(text, &mut parent).map_err(located(&place))?.map(|(holder, pairs)| Line(holder, place, pairs)));
+        lines.extend(
+            parse_line(text, &mut parent)
+                .map_err(located(&place))?
+                .map(|(holder, pairs)| Line(holder, place, pairs)),
+        );
     }
-    if lines.is_empty() { Err(Failure::error(format!("{path} has no accounts, users or QOS"))) } else { Ok(lines) }
+    if lines.is_empty() {
+        Err(Failure::error(format!("{path} has no accounts, users or QOS")))
+    } else {
+        Ok(lines)
+    }
 }
 
 pub fn read(words: &[String]) -> Result<Vec<Line>, Failure> {
     let [word] = words else { return Err(Failure::error("load takes one file, and nothing else")) };
     let (path, mut text) = (strip_prefix_in_any_case(word, "File=").unwrap_or(word), String::new());
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
     if read.map_err(|error| Failure::error(format!("Cannot read {path}: {error}")))? as u64 > MAX_FILE_BYTES {
         return Err(Failure::error(format!("{path} is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }
@@ -184,7 +222,10 @@ mod tests {
              parent - sci\r\nUser - 'ann':Partition='gpu':Fairshare=2147483647:QOS='+high'\r\n",
         );
         let sci = &accounts.accounts["sci"].terms.limits;
-        assert_eq!(limits::all(sci).map(|(_, value)| value).collect::<Vec<_>>(), ["cpu=64,gres/gpu:a100=2", "3"]);
+        assert_eq!(
+            limits::all(sci).map(|(_, value)| value).collect::<Vec<_>>(),
+            ["cpu=64,gres/gpu:a100=2", "3"]
+        );
         assert_eq!(limits::show(&accounts.qos["high"].limits, "MaxWall"), "01:30:00");
         let ann = &accounts.users["ann"].associations[&("sci".into(), Some("gpu".into()))];
         assert_eq!((ann.shares, ann.qos.as_ref().unwrap().len()), (Shares::Parent, 2));

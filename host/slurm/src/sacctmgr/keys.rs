@@ -15,7 +15,10 @@ pub const KEYS: &[Opt] = &[
     works("Organization", "Of an account."),
     works("DefaultAccount", "For a user's jobs that name none."),
     works("Fairshare Shares", "A number, or `parent`."),
-    works("QOS QosLevel", "The QOS that may be used. `+=` and `-=` change the list, and an empty one inherits."),
+    works(
+        "QOS QosLevel",
+        "The QOS that may be used. `+=` and `-=` change the list, and an empty one inherits.",
+    ),
     works("DefaultQOS DefQOS", "For jobs that name none."),
     works("RawUsage", "0 forgets usage, and what is spent of budgets."),
     works("Format", "The columns, as `NAME[%[-]WIDTH],...`."),
@@ -33,7 +36,10 @@ pub const KEYS: &[Opt] = &[
     works("MaxWall MaxWallDurationPerJob", "The time limit of one job."),
     works("MaxTRESPerUser MaxTRESPU", "Resources of each user. Only for a QOS."),
     works("MaxJobsPerAccount MaxJobsPA", "Running jobs of each account. Only for a QOS."),
-    works("MaxSubmitJobsPerAccount MaxSubmitJobsPA MaxSubmitPA", "Unfinished jobs of each account. Only for a QOS."),
+    works(
+        "MaxSubmitJobsPerAccount MaxSubmitJobsPA MaxSubmitPA",
+        "Unfinished jobs of each account. Only for a QOS.",
+    ),
     works("MaxTRESPerAccount MaxTRESPA", "Resources of each account. Only for a QOS."),
     works("MinTRES MinTRESPerJob", "The least that a job must ask for. Only for a QOS."),
     works("GrpCPUs", "`GrpTRES=cpu=`."),
@@ -54,8 +60,14 @@ pub const KEYS: &[Opt] = &[
     works("Flags", "`DenyOnLimit`. `NoDecay` is taken too, since a budget never decays."),
     no_effect("AdminLevel", "administrators are the admin_uids of muster.toml"),
     no_effect("Comment DefaultWCKey WCKeys Coordinator", "it is not kept"),
-    no_effect("GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePerAccount MaxJobsAccruePerUser MinPrioThreshold", "every eligible job ages, and may get a booking"),
-    refused("LimitFactor UsageThreshold NewName MaxTRESRunMinsPerAccount MaxTRESRunMinsPerUser", "Muster has nothing like it"),
+    no_effect(
+        "GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePerAccount MaxJobsAccruePerUser MinPrioThreshold",
+        "every eligible job ages, and may get a booking",
+    ),
+    refused(
+        "LimitFactor UsageThreshold NewName MaxTRESRunMinsPerAccount MaxTRESRunMinsPerUser",
+        "Muster has nothing like it",
+    ),
 ];
 
 /// Words of `show` that have no value.
@@ -80,7 +92,8 @@ impl Pair {
     pub fn read(word: &str) -> Result<Option<Self>, Failure> {
         let (signed, value) = word.split_once('=').unwrap_or(("Names", word));
         let typed = signed.trim().trim_end_matches(['+', '-']);
-        let opt = find_word(KEYS, typed).ok_or_else(|| Failure::bare(format_args!(" Unknown option: {word}")))?;
+        let opt =
+            find_word(KEYS, typed).ok_or_else(|| Failure::bare(format_args!(" Unknown option: {word}")))?;
         opt.screen(typed)?;
         let sign = match signed.chars().last() {
             Some('+') => Sign::Add,
@@ -99,7 +112,8 @@ impl Pair {
     }
 
     pub fn misplaced(&self, place: &str) -> Failure {
-        Failure::bare(format_args!(" Unknown option: {}={}", self.key, self.value)).because(format!("{} does not go with {place}", self.key))
+        Failure::bare(format_args!(" Unknown option: {}={}", self.key, self.value))
+            .because(format!("{} does not go with {place}", self.key))
     }
 }
 
@@ -117,7 +131,12 @@ pub struct Words {
 
 impl Words {
     /// With `adding`, every key that does not say whom is a setting.
-    pub fn read<'a>(words: impl Iterator<Item = &'a String>, entity: &str, adding: bool, cluster: &str) -> Result<Self, Failure> {
+    pub fn read<'a>(
+        words: impl Iterator<Item = &'a String>,
+        entity: &str,
+        adding: bool,
+        cluster: &str,
+    ) -> Result<Self, Failure> {
         let (mut read, mut setting) = (Self::default(), false);
         for word in words {
             if let Some(at) = ["where", "set"].iter().position(|known| known.eq_ignore_ascii_case(word)) {
@@ -132,10 +151,13 @@ impl Words {
                     ("Names", _) => "QOS",
                     (key, _) => key,
                 };
-                let says_whom = ["Accounts", "Users", "Partitions"].contains(&pair.key) || (pair.key, entity) == ("QOS", "qos");
+                let says_whom = ["Accounts", "Users", "Partitions"].contains(&pair.key)
+                    || (pair.key, entity) == ("QOS", "qos");
                 match pair.key {
                     "Clusters" if items(&pair.value).all(|name| name.eq_ignore_ascii_case(cluster)) => {}
-                    "Clusters" => return Err(pair.invalid(format!("this host reaches only {cluster}").into())),
+                    "Clusters" => {
+                        return Err(pair.invalid(format!("this host reaches only {cluster}").into()));
+                    }
                     _ if adding && !says_whom || !adding && setting => read.settings.push(pair),
                     _ => read.conditions.push(pair),
                 }
@@ -148,21 +170,31 @@ impl Words {
     pub fn list(&self, key: &str) -> Option<Vec<String>> {
         let mut pairs = self.conditions.iter().filter(|pair| pair.key == key).peekable();
         pairs.peek()?;
-        let name = |name: &str| if ["Users", "Partitions"].contains(&key) { name.into() } else { name.to_ascii_lowercase() };
+        let name = |name: &str| {
+            if ["Users", "Partitions"].contains(&key) { name.into() } else { name.to_ascii_lowercase() }
+        };
         Some(pairs.flat_map(|pair| items(&pair.value)).map(name).collect())
     }
 
     /// A test for one condition. An empty list matches only what has no such value.
     pub fn matcher(&self, key: &str) -> impl Fn(Option<&str>) -> bool + use<> {
         let list = self.list(key);
-        move |value| list.as_ref().is_none_or(|list| value.map_or(list.is_empty(), |value| list.iter().any(|name| name == value)))
+        move |value| {
+            list.as_ref().is_none_or(|list| {
+                value.map_or(list.is_empty(), |value| list.iter().any(|name| name == value))
+            })
+        }
     }
 
     pub fn allow_only(&self, keys: &[&str], place: &str) -> Outcome {
-        self.conditions.iter().find(|pair| !keys.contains(&pair.key)).map_or(Ok(()), |pair| Err(pair.misplaced(place)))
+        self.conditions
+            .iter()
+            .find(|pair| !keys.contains(&pair.key))
+            .map_or(Ok(()), |pair| Err(pair.misplaced(place)))
     }
 }
 
 fn is_switch(switch: &str, word: &str) -> bool {
-    switch.eq_ignore_ascii_case(word) || switch == "WithAssoc" && word.eq_ignore_ascii_case("WithAssociations")
+    switch.eq_ignore_ascii_case(word)
+        || switch == "WithAssoc" && word.eq_ignore_ascii_case("WithAssociations")
 }

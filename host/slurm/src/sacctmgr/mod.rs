@@ -40,7 +40,10 @@ const OPTIONS: &[Opt] = &[
 const VERBS: &[Opt] = &[
     works("add create", "`add WHAT NAMES KEY=VALUE...`."),
     works("show list", "`show WHAT [NAMES] [KEY=VALUE...] [WithAssoc] [Tree] [Format=FIELDS]`."),
-    works("modify update", "`modify WHAT [NAMES] [where KEY=VALUE...] set KEY=VALUE...`. -1 takes a limit away."),
+    works(
+        "modify update",
+        "`modify WHAT [NAMES] [where KEY=VALUE...] set KEY=VALUE...`. -1 takes a limit away.",
+    ),
     works("delete remove", "`delete WHAT [NAMES] [where KEY=VALUE...]`."),
     works("dump", "`dump [CLUSTER] [File=FILE]` writes everything to a file, by default `CLUSTER.cfg`."),
     works("load", "`load FILE` adds or changes all that such a file has, Slurm's too, or else nothing."),
@@ -52,14 +55,20 @@ const VERBS: &[Opt] = &[
 
 const ENTITIES: &[Opt] = &[
     works("accounts acct", "An account."),
-    works("associations", "The place of an account, or of a user in an account, in the tree. Only for `show`."),
+    works(
+        "associations",
+        "The place of an account, or of a user in an account, in the tree. Only for `show`.",
+    ),
     works("users", "A user."),
     works("qos", "A QOS."),
     works("clusters", "This cluster, whose limits are those of the root account."),
     refused("coordinator", "only administrators change accounts"),
     refused("reservations", "see scontrol show reservations"),
     refused("tres", "every resource can be limited, and none needs to be declared"),
-    refused("configuration events federation jobs problems resources runawayjobs stats transactions wckeys", "Muster has nothing like it"),
+    refused(
+        "configuration events federation jobs problems resources runawayjobs stats transactions wckeys",
+        "Muster has nothing like it",
+    ),
 ];
 
 /// How often a change is made again when another came between.
@@ -74,7 +83,11 @@ fn main(args: Vec<String>) -> Outcome {
     let mut given = COMMAND.parse(args)?;
     let words = std::mem::take(&mut given.operands);
     let mut session = Session { daemon: Daemon::unchecked("sacctmgr: error: ")?, given };
-    if words.is_empty() { crate::scontrol::converse("sacctmgr: ", |words| session.run(words)) } else { session.run(&words) }
+    if words.is_empty() {
+        crate::scontrol::converse("sacctmgr: ", |words| session.run(words))
+    } else {
+        session.run(&words)
+    }
 }
 
 pub fn fetch(daemon: &mut Daemon) -> Result<Arc<Accounts>, Failure> {
@@ -85,7 +98,8 @@ pub fn fetch(daemon: &mut Daemon) -> Result<Arc<Accounts>, Failure> {
 impl Session {
     fn run(&mut self, words: &[String]) -> Outcome {
         let Some((word, rest)) = words.split_first() else { return Ok(()) };
-        let verb = find_word(VERBS, word).ok_or_else(|| Failure::bare(format_args!("invalid keyword: {word}")))?;
+        let verb =
+            find_word(VERBS, word).ok_or_else(|| Failure::bare(format_args!("invalid keyword: {word}")))?;
         verb.screen(word)?;
         let mut text = Text::default();
         match verb.name() {
@@ -103,9 +117,13 @@ impl Session {
     }
 
     fn act(&mut self, verb: &str, words: &[String]) -> Outcome {
-        let (word, rest) = words.split_first().ok_or_else(|| Failure::bare(format_args!("too few arguments for keyword:{verb}")))?;
-        let (word, glued) = word.split_once('=').map_or((&**word, None), |(word, name)| (word, Some(name.to_owned())));
-        let entity = find_word(ENTITIES, word).ok_or_else(|| Failure::bare(format_args!("No valid entity in {verb} command: {word}")))?;
+        let (word, rest) = words
+            .split_first()
+            .ok_or_else(|| Failure::bare(format_args!("too few arguments for keyword:{verb}")))?;
+        let (word, glued) =
+            word.split_once('=').map_or((&**word, None), |(word, name)| (word, Some(name.to_owned())));
+        let entity = find_word(ENTITIES, word)
+            .ok_or_else(|| Failure::bare(format_args!("No valid entity in {verb} command: {word}")))?;
         entity.screen(word)?;
         let cluster = self.daemon.cluster(false)?.name;
         let words = Words::read(glued.iter().chain(rest), entity.name(), verb == "add", &cluster)?;
@@ -150,5 +168,9 @@ fn confirm() -> Outcome {
         return Ok(());
     }
     let discarded = Failure::bare(" Changes Discarded");
-    Err(if std::io::stdin().is_terminal() { discarded } else { discarded.because("--immediate commits without asking") })
+    Err(if std::io::stdin().is_terminal() {
+        discarded
+    } else {
+        discarded.because("--immediate commits without asking")
+    })
 }

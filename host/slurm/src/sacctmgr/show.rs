@@ -18,7 +18,8 @@ const ACCOUNT_MORE: &str = ",Cluster,ParentName,User,Share,Priority,GrpJobs,GrpN
     GrpCPUMins,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS";
 const USER: &str = "User,DefaultAccount,AdminLevel";
 const USER_MORE: &str = ",Cluster,Account,Partition,Share,Priority,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS";
-const CLUSTER: &str = "Cluster,Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS";
+const CLUSTER: &str =
+    "Cluster,Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS";
 
 /// An association, or a QOS.
 #[derive(Default)]
@@ -47,7 +48,9 @@ impl Row {
     }
 
     fn name(&self) -> &str {
-        self.qos.as_ref().map_or(if self.user.is_empty() { &self.account } else { &self.user }, |(name, _)| name)
+        self.qos
+            .as_ref()
+            .map_or(if self.user.is_empty() { &self.account } else { &self.user }, |(name, _)| name)
     }
 }
 
@@ -57,13 +60,19 @@ pub fn preempt_mode(qos: &Qos) -> String {
 
 pub static FIELDS: &[Field<Row>] = &[
     column("Account Acct", "Account", 10, |r: &Row, t| t.str(&r.account)),
-    column("AdminLevel Admin", "Admin", 9, |r: &Row, t| t.raw(if r.user == ROOT { "Administrator" } else { "None" })),
+    column("AdminLevel Admin", "Admin", 9, |r: &Row, t| {
+        t.raw(if r.user == ROOT { "Administrator" } else { "None" })
+    }),
     column("Cluster", "Cluster", 10, |r: &Row, t| t.str(&r.cluster)),
     column("DefaultAccount", "Def Acct", 10, |r: &Row, t| t.str(&r.default_account)),
     column("DefaultQOS DefQOS", "Def QOS", 9, |r: &Row, t| t.put(or(r.terms.default_qos.as_ref(), ""))),
     column("Description", "Descr", 20, |r: &Row, t| t.str(&r.description)),
-    column("Flags", "Flags", 40, |r: &Row, t| r.of_qos(t, |qos| if qos.deny_on_limit { "DenyOnLimit" } else { "" })),
-    column("GraceTime", "GraceTime", 10, |r: &Row, t| r.of_qos(t, |qos| duration::long(qos.grace_seconds.into()))),
+    column("Flags", "Flags", 40, |r: &Row, t| {
+        r.of_qos(t, |qos| if qos.deny_on_limit { "DenyOnLimit" } else { "" })
+    }),
+    column("GraceTime", "GraceTime", 10, |r: &Row, t| {
+        r.of_qos(t, |qos| duration::long(qos.grace_seconds.into()))
+    }),
     column("GrpJobs", "GrpJobs", 7, |r: &Row, t| r.limit("GrpJobs", t)),
     column("GrpSubmitJobs GrpSubmit", "GrpSubmit", 9, |r: &Row, t| r.limit("GrpSubmitJobs", t)),
     column("GrpTRES", "GrpTRES", 13, |r: &Row, t| r.limit("GrpTRES", t)),
@@ -78,8 +87,12 @@ pub static FIELDS: &[Field<Row>] = &[
     column("MaxJobsPerUser MaxJobsPU", "MaxJobsPU", 9, |r: &Row, t| r.limit("MaxJobs", t)),
     column("MaxJobsPerAccount MaxJobsPA", "MaxJobsPA", 9, |r: &Row, t| r.limit("MaxJobsPerAccount", t)),
     column("MaxSubmitJobs MaxSubmit", "MaxSubmit", 9, |r: &Row, t| r.limit("MaxSubmitJobs", t)),
-    column("MaxSubmitJobsPerUser MaxSubmitJobsPU MaxSubmitPU", "MaxSubmitPU", 11, |r: &Row, t| r.limit("MaxSubmitJobs", t)),
-    column("MaxSubmitJobsPerAccount MaxSubmitJobsPA MaxSubmitPA", "MaxSubmitPA", 11, |r: &Row, t| r.limit("MaxSubmitJobsPerAccount", t)),
+    column("MaxSubmitJobsPerUser MaxSubmitJobsPU MaxSubmitPU", "MaxSubmitPU", 11, |r: &Row, t| {
+        r.limit("MaxSubmitJobs", t)
+    }),
+    column("MaxSubmitJobsPerAccount MaxSubmitJobsPA MaxSubmitPA", "MaxSubmitPA", 11, |r: &Row, t| {
+        r.limit("MaxSubmitJobsPerAccount", t)
+    }),
     column("MaxTRES MaxTRESPerJob", "MaxTRES", 13, |r: &Row, t| r.limit("MaxTRES", t)),
     column("MaxTRESPerNode", "MaxTRESPerNode", 14, |r: &Row, t| r.limit("MaxTRESPerNode", t)),
     column("MaxTRESMins MaxTRESMinsPerJob", "MaxTRESMins", 13, |r: &Row, t| r.limit("MaxTRESMins", t)),
@@ -103,7 +116,9 @@ pub static FIELDS: &[Field<Row>] = &[
     column("QOS QosLevel", "QOS", 20, |r: &Row, t| t.put(joined(r.terms.qos.iter().flatten(), ","))),
     column("Shares Share Fairshare", "Share", 9, |r: &Row, t| t.put(or(r.terms.shares.own(), "parent"))),
     column("User", "User", 10, |r: &Row, t| t.str(&r.user)),
-    column("UsageFactor", "UsageFactor", 11, |r: &Row, t| r.of_qos(t, |qos| format!("{:.6}", qos.usage_factor.unwrap_or(1.0)))),
+    column("UsageFactor", "UsageFactor", 11, |r: &Row, t| {
+        r.of_qos(t, |qos| format!("{:.6}", qos.usage_factor.unwrap_or(1.0)))
+    }),
     Field { width: 10, ..crate::listing::fixed(' ', "UsageThreshold UsageThres", "UsageThres", "") },
 ];
 
@@ -116,7 +131,8 @@ fn row(accounts: &Accounts, cluster: &str, holder: &Holder, inherits: bool) -> R
             return Row { qos: Some((name, qos)), ..row };
         }
         Holder::Account(name) => {
-            row.parent = accounts.accounts.get(&name).and_then(|account| account.parent.clone()).unwrap_or_default();
+            row.parent =
+                accounts.accounts.get(&name).and_then(|account| account.parent.clone()).unwrap_or_default();
             row.account = name;
         }
         Holder::User { user, account, partition } => {
@@ -130,7 +146,9 @@ fn row(accounts: &Accounts, cluster: &str, holder: &Holder, inherits: bool) -> R
     let chain = chain_of(accounts, holder);
     row.terms = chain.first().map(|(_, terms)| (*terms).clone()).unwrap_or_default();
     if inherits {
-        row.terms.limits.extend(Accounts::inherited(&chain).into_iter().map(|(limit, (_, most))| (limit.clone(), most)));
+        row.terms
+            .limits
+            .extend(Accounts::inherited(&chain).into_iter().map(|(limit, (_, most))| (limit.clone(), most)));
         row.terms.qos = Some(accounts.allowed_qos(&chain));
         row.terms.default_qos = chain.iter().find_map(|(_, terms)| terms.default_qos.clone());
     }
@@ -142,8 +160,10 @@ pub fn show(given: &Given, accounts: &Accounts, cluster: &str, entity: &str, wor
         return Err(pair.misplaced("show"));
     }
     let has = |switch| words.switches.contains(&switch);
-    let (formats, conditions): (Vec<_>, Vec<_>) = words.conditions.iter().cloned().partition(|pair| pair.key == "Format");
-    let (words, expands) = (Words { conditions, ..Words::default() }, has("WithAssoc") || given.has("associations"));
+    let (formats, conditions): (Vec<_>, Vec<_>) =
+        words.conditions.iter().cloned().partition(|pair| pair.key == "Format");
+    let (words, expands) =
+        (Words { conditions, ..Words::default() }, has("WithAssoc") || given.has("associations"));
     let row_of = |holder: &Holder| row(accounts, cluster, holder, !has("WOPLimits"));
     let (rows, default): (Vec<Row>, String) = match entity {
         "associations" => {
@@ -152,11 +172,13 @@ pub fn show(given: &Given, accounts: &Accounts, cluster: &str, entity: &str, wor
             for (depth, row) in rows.iter_mut().filter(|_| has("Tree")) {
                 row.account.insert_str(0, &" ".repeat(*depth));
             }
-            let default = if has("Tree") { ASSOCIATION.replace("Account", "Account%-20") } else { ASSOCIATION.into() };
+            let default =
+                if has("Tree") { ASSOCIATION.replace("Account", "Account%-20") } else { ASSOCIATION.into() };
             (rows.into_iter().map(|(_, row)| row).collect(), default)
         }
         "accounts" if expands => {
-            let chosen: std::collections::BTreeSet<Holder> = matching(accounts, entity, &words)?.into_iter().collect();
+            let chosen: std::collections::BTreeSet<Holder> =
+                matching(accounts, entity, &words)?.into_iter().collect();
             let mut rows: Vec<Row> = tree(accounts).iter().map(|(_, holder)| row_of(holder)).collect();
             rows.retain(|row| chosen.contains(&Holder::Account(row.account.clone())));
             rows.sort_by(|a, b| a.account.cmp(&b.account));
@@ -174,18 +196,31 @@ pub fn show(given: &Given, accounts: &Accounts, cluster: &str, entity: &str, wor
             (rows, default)
         }
     };
-    let format = if formats.is_empty() { default } else { joined(formats.iter().map(|pair| &pair.value), ",").to_string() };
+    let format = if formats.is_empty() {
+        default
+    } else {
+        joined(formats.iter().map(|pair| &pair.value), ",").to_string()
+    };
     Layout::table(&format, FIELDS, Style::of(given))?.print(given, Text::default(), &rows)
 }
 
 /// Each with its depth.
-fn associations(accounts: &Accounts, words: &Words, with_beneath: bool, row_of: impl Fn(&Holder) -> Row) -> Vec<(usize, Row)> {
-    let [is_account, is_user, is_partition, is_parent, is_qos] = ["Accounts", "Users", "Partitions", "Parent", "QOS"].map(|key| words.matcher(key));
+fn associations(
+    accounts: &Accounts,
+    words: &Words,
+    with_beneath: bool,
+    row_of: impl Fn(&Holder) -> Row,
+) -> Vec<(usize, Row)> {
+    let [is_account, is_user, is_partition, is_parent, is_qos] =
+        ["Accounts", "Users", "Partitions", "Parent", "QOS"].map(|key| words.matcher(key));
     fn given(text: &str) -> Option<&str> {
         Some(text).filter(|text| !text.is_empty())
     }
     let is_chosen = |(_, row): &(usize, Row)| {
-        accounts.lineage(&row.account).take(if with_beneath { usize::MAX } else { 1 }).any(|(name, _)| is_account(Some(name)))
+        accounts
+            .lineage(&row.account)
+            .take(if with_beneath { usize::MAX } else { 1 })
+            .any(|(name, _)| is_account(Some(name)))
             && is_user(given(&row.user))
             && is_partition(given(&row.partition))
             && is_parent(given(&row.parent))

@@ -46,7 +46,10 @@ const OPTIONS: &[Opt] = &[
 /// A word that is cut short means the first that begins so.
 const VERBS: &[Opt] = &[
     works("show", "`show WHAT [NAME]`."),
-    works("update", "`update JobId=IDS|NodeName=NODES|PartitionName=NAME|ReservationName=NAME KEY=VALUE...`."),
+    works(
+        "update",
+        "`update JobId=IDS|NodeName=NODES|PartitionName=NAME|ReservationName=NAME KEY=VALUE...`.",
+    ),
     works("hold", "Keep these jobs, or those of `JobName=NAME`, from starting."),
     works("uhold", "Hold jobs so that their owner can release them."),
     works("release", "Let held jobs start."),

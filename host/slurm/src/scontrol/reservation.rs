@@ -7,7 +7,9 @@ use crate::cli::{Failure, Opt, Outcome, refused, works};
 use crate::listing::Text;
 use crate::spelling::date::{self, Tense};
 use crate::spelling::{Cause, choice, duration, items, or_null, positive, strip_prefix_in_any_case};
-use muster_model::{ClusterView, NodePick, Repeat, Reservation, ReservationChange, TimeLimit, Timestamp, hostlist};
+use muster_model::{
+    ClusterView, NodePick, Repeat, Reservation, ReservationChange, TimeLimit, Timestamp, hostlist,
+};
 use muster_wire::{Reply, Request};
 use std::collections::HashSet;
 
@@ -73,8 +75,12 @@ fn edit_list(list: &mut Vec<String>, value: &str, is_new: bool) {
     let names = |text| items(text).map(String::from);
     match value.split_at_checked(1).filter(|_| !is_new) {
         Some(("+", more)) => list.extend(names(more).filter(|name| !list.contains(name)).collect::<Vec<_>>()),
-        Some(("-", less)) if names(less).all(|name| list.contains(&name)) => list.retain(|name| !names(less).any(|gone| gone == *name)),
-        Some(("-", shut_out)) => list.extend(names(shut_out).map(|name| format!("-{}", name.trim_start_matches('-')))),
+        Some(("-", less)) if names(less).all(|name| list.contains(&name)) => {
+            list.retain(|name| !names(less).any(|gone| gone == *name))
+        }
+        Some(("-", shut_out)) => {
+            list.extend(names(shut_out).map(|name| format!("-{}", name.trim_start_matches('-'))))
+        }
         _ => *list = names(value).collect(),
     }
 }
@@ -95,7 +101,8 @@ impl Draft {
             "EndTime" => self.end = Some(date::parse(value, Tense::Future)?),
             "Duration" => {
                 let length = value.strip_prefix(['+', '-']).filter(|_| !self.is_new);
-                let seconds = TimeLimit::parse_exact(length.unwrap_or(value))?.seconds().map_or(YEAR, u64::from);
+                let seconds =
+                    TimeLimit::parse_exact(length.unwrap_or(value))?.seconds().map_or(YEAR, u64::from);
                 new.seconds = match length {
                     None => seconds,
                     Some(_) if value.starts_with('+') => new.seconds + seconds,
@@ -126,7 +133,9 @@ impl Draft {
     }
 
     fn finish(mut self, changes: &[Change]) -> Result<(Reservation, Option<NodePick>), Failure> {
-        changes.iter().try_for_each(|change| self.set(change.name, &change.value).map_err(|cause| change.invalid(cause)))?;
+        changes.iter().try_for_each(|change| {
+            self.set(change.name, &change.value).map_err(|cause| change.invalid(cause))
+        })?;
         let (mut new, gives) = (self.reservation, |key| changes.iter().any(|change| change.name == key));
         if gives("EndTime") && gives("Duration") {
             return Err(Failure::error("Give EndTime or Duration, and not both"));
@@ -136,7 +145,9 @@ impl Draft {
             *day = date::standard(new.start).weekday().to_monday_zero_offset() as u8;
         }
         match &self.pick {
-            Some(NodePick { partition: Some(_), .. }) if gives("Nodes") && !new.nodes.eq_ignore_ascii_case("ALL") => {
+            Some(NodePick { partition: Some(_), .. })
+                if gives("Nodes") && !new.nodes.eq_ignore_ascii_case("ALL") =>
+            {
                 return Err(Failure::error("Give Nodes or PartitionName, and not both"));
             }
             Some(_) if !gives("Nodes") => new.nodes.clear(),
@@ -148,18 +159,25 @@ impl Draft {
 
 /// `reservation` may stand before the keys, or before a bare name.
 fn keyed(arguments: &[String], verb: &str) -> Result<Vec<Change>, Failure> {
-    let is_entity = |word: &str| word.len() >= 3 && strip_prefix_in_any_case("ReservationName", word).is_some();
+    let is_entity =
+        |word: &str| word.len() >= 3 && strip_prefix_in_any_case("ReservationName", word).is_some();
     if !arguments.iter().any(|argument| is_entity(argument.split('=').next().unwrap_or_default())) {
         let only = Failure::error(format!("Only a reservation can be given to {verb}"));
-        return Err(if arguments.is_empty() { too_few(verb) } else { only.because("nodes and partitions come from muster.toml") });
+        return Err(if arguments.is_empty() {
+            too_few(verb)
+        } else {
+            only.because("nodes and partitions come from muster.toml")
+        });
     }
     let words = arguments.iter().enumerate().filter(|(_, word)| !is_entity(word));
-    let words = words.map(|(at, word)| if at == 1 && !word.contains('=') { format!("Name={word}") } else { word.clone() });
+    let words = words
+        .map(|(at, word)| if at == 1 && !word.contains('=') { format!("Name={word}") } else { word.clone() });
     changes(&words.collect::<Vec<_>>(), KEYS)
 }
 
 fn name_in(changes: &[Change]) -> Result<String, Failure> {
-    let name = changes.iter().find(|change| change.name == "ReservationName").map(|change| change.value.clone());
+    let name =
+        changes.iter().find(|change| change.name == "ReservationName").map(|change| change.value.clone());
     name.ok_or_else(|| Failure::error("The reservation must be named"))
 }
 
@@ -168,10 +186,14 @@ impl Session {
         let changes = keyed(arguments, "create")?;
         for keys in [&["StartTime"][..], &["Duration", "EndTime"]] {
             if !changes.iter().any(|change| keys.contains(&change.name)) {
-                return Err(Failure::error(format!("A reservation needs {}.  No reservation created.", keys.join(" or "))));
+                return Err(Failure::error(format!(
+                    "A reservation needs {}.  No reservation created.",
+                    keys.join(" or ")
+                )));
             }
         }
-        let (new, pick) = Draft { reservation: Reservation::default(), pick: None, end: None, is_new: true }.finish(&changes)?;
+        let (new, pick) = Draft { reservation: Reservation::default(), pick: None, end: None, is_new: true }
+            .finish(&changes)?;
         let name = self.reserve("Error creating the reservation: ", ReservationChange::Create(new, pick))?;
         Text::of_line(format_args!("Reservation created: {name}")).print()
     }
@@ -181,7 +203,9 @@ impl Session {
         let (name, cluster) = (name_in(&changes)?, self.daemon.cluster(false)?);
         let old = cluster.reservations.into_iter().find(|each| each.name == name);
         let mut reservation = old.unwrap_or(Reservation { name, ..Reservation::default() });
-        reservation.start = reservation.window(cluster.now).map_or(reservation.start, |next| Timestamp::from_seconds(next.start));
+        reservation.start = reservation
+            .window(cluster.now)
+            .map_or(reservation.start, |next| Timestamp::from_seconds(next.start));
         let (new, pick) = Draft { reservation, pick: None, end: None, is_new: false }.finish(&changes)?;
         self.reserve("Error updating the reservation: ", ReservationChange::Replace(new, pick))?;
         Text::of_line("Reservation updated.").print()
@@ -219,10 +243,16 @@ pub(super) fn show(reservation: &Reservation, cluster: &ClusterView, out: &mut R
     out.pair("ReservationName", &reservation.name).pair("StartTime", start).pair("EndTime", end);
     out.pair("Duration", duration::long(reservation.seconds));
     out.line().pair("Nodes", &reservation.nodes).pair("NodeCnt", names.len());
-    out.pair("CoreCnt", hardware.clone().map(|each| u64::from(each.sockets * each.cores_per_socket)).sum::<u64>());
+    out.pair(
+        "CoreCnt",
+        hardware.clone().map(|each| u64::from(each.sockets * each.cores_per_socket)).sum::<u64>(),
+    );
     out.constant("Features=(null) PartitionName=(null)").pair("Flags", flags(reservation).join(","));
     out.line().pair("TRES", format_args!("cpu={}", hardware.map(|each| u64::from(each.cpus)).sum::<u64>()));
-    out.line().pair("Users", list(&reservation.users)).constant("Groups=(null)").pair("Accounts", list(&reservation.accounts));
+    out.line()
+        .pair("Users", list(&reservation.users))
+        .constant("Groups=(null)")
+        .pair("Accounts", list(&reservation.accounts));
     out.constant("Licenses=(null)").pair("State", state).constant("BurstBuffer=(null)");
     out.line().constant("MaxStartDelay=(null)").end();
 }

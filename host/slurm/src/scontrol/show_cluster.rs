@@ -71,12 +71,15 @@ pub fn partition(cluster: &ClusterView, partition: &Partition, members: &[usize]
     out.pair("PartitionName", &partition.name);
     let list = |names: &[String]| (!names.is_empty()).then(|| names.join(","));
     out.line().pair("AllowGroups", or(list(&partition.allow_groups), "ALL"));
-    out.pair("AllowAccounts", or(list(&partition.allow_accounts), "ALL")).pair_if("DenyAccounts", list(&partition.deny_accounts));
+    out.pair("AllowAccounts", or(list(&partition.allow_accounts), "ALL"))
+        .pair_if("DenyAccounts", list(&partition.deny_accounts));
     out.pair("AllowQos", or(list(&partition.allow_qos), "ALL")).pair_if("DenyQos", list(&partition.deny_qos));
     out.line().constant("AllocNodes=ALL").pair("Default", yes_or_no(partition.default));
     out.pair("QoS", or(partition.qos.as_ref(), "N/A"));
     out.line().pair("DefaultTime", or(partition.default_time, "NONE"));
-    out.constant("DisableRootJobs=NO ExclusiveUser=NO").pair("GraceTime", partition.grace_seconds).constant("Hidden=NO");
+    out.constant("DisableRootJobs=NO ExclusiveUser=NO")
+        .pair("GraceTime", partition.grace_seconds)
+        .constant("Hidden=NO");
     out.line()
         .pair("MaxNodes", or(partition.max_nodes, "UNLIMITED"))
         .pair("MaxTime", or(partition.max_time, "UNLIMITED"));
@@ -85,7 +88,9 @@ pub fn partition(cluster: &ClusterView, partition: &Partition, members: &[usize]
     out.line().pair("PriorityJobFactor", partition.factor()).pair("PriorityTier", partition.tier());
     out.constant("RootOnly=NO ReqResv=NO");
     out.pair("OverSubscribe", if partition.exclusive { "EXCLUSIVE" } else { "NO" });
-    out.line().constant("OverTimeLimit=NONE").pair("PreemptMode", words::preempt_mode(partition.preempt_mode));
+    out.line()
+        .constant("OverTimeLimit=NONE")
+        .pair("PreemptMode", words::preempt_mode(partition.preempt_mode));
     out.line().pair("State", words::partition_state(partition.state)).pair("TotalCPUs", cpus);
     out.pair("TotalNodes", members.len()).constant("SelectTypeParameters=NONE");
     out.line().pair(
@@ -99,8 +104,12 @@ pub fn partition(cluster: &ClusterView, partition: &Partition, members: &[usize]
         "TRES",
         format_args!("cpu={cpus},mem={memory},node={},billing={cpus}{}", members.len(), all_gres(nodes)),
     );
-    let weight = |(name, weight): (&String, &f64)| format!("{name}={weight}{}", if name == "mem" { "G" } else { "" });
-    out.line().pair_if("TRESBillingWeights", list(&partition.billing_weights.iter().map(weight).collect::<Vec<_>>()));
+    let weight =
+        |(name, weight): (&String, &f64)| format!("{name}={weight}{}", if name == "mem" { "G" } else { "" });
+    out.line().pair_if(
+        "TRESBillingWeights",
+        list(&partition.billing_weights.iter().map(weight).collect::<Vec<_>>()),
+    );
     out.end();
 }
 
@@ -138,7 +147,10 @@ pub fn config(cluster: &ClusterView) -> Text {
     let licenses: BTreeSet<_> =
         cluster.licenses.iter().map(|license| format!("{}:{}", license.name, license.total)).collect();
     let mut pairs = [
-        ("AccountingStorageEnforce", if settings.require_account { "associations,limits,qos,safe" } else { "limits,qos,safe" }.into()),
+        (
+            "AccountingStorageEnforce",
+            if settings.require_account { "associations,limits,qos,safe" } else { "limits,qos,safe" }.into(),
+        ),
         ("AccountingStorageType", "accounting_storage/muster".into()),
         ("BOOT_TIME", date::show(Some(cluster.started), "").to_string()),
         ("ClusterName", cluster.name.clone()),
@@ -160,7 +172,10 @@ pub fn config(cluster: &ClusterView) -> Text {
                 .to_string(),
         ),
         ("PreemptMode", words::preempt_mode(Some(settings.preempt_mode)).into()),
-        ("PriorityDecayHalfLife", crate::spelling::duration::long(u64::from(settings.usage_half_life_hours) * 3600).to_string()),
+        (
+            "PriorityDecayHalfLife",
+            crate::spelling::duration::long(u64::from(settings.usage_half_life_hours) * 3600).to_string(),
+        ),
         ("SchedulerParameters", format!("max_switch_wait={}", settings.max_switch_wait_seconds)),
         ("SelectType", "select/cons_tres".into()),
         (

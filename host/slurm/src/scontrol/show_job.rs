@@ -24,7 +24,9 @@ pub fn job(row: &JobRow, out: &mut Records) {
     out.line().pair("Priority", job.priority).pair("Nice", request.nice.unwrap_or(0));
     out.pair("Account", or_null(request.account.as_ref())).pair("QOS", or_null(request.qos.as_ref()));
     out.pair_if("WCKey", request.wckey.as_ref());
-    out.line().pair("JobState", words::state(job.state)).pair("Reason", words::reason(job.reason).replace(' ', "_"));
+    out.line()
+        .pair("JobState", words::state(job.state))
+        .pair("Reason", words::reason(job.reason).replace(' ', "_"));
     out.pair("Dependency", or_null(row.unmet_dependencies()));
     out.line().pair("Requeue", u8::from(row.requeues())).pair("Restarts", job.attempt);
     out.pair("BatchFlag", u8::from(request.interactive.is_none())).constant("Reboot=0");

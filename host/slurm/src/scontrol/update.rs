@@ -5,7 +5,9 @@ use super::{Session, too_few, update_keys};
 use crate::allocation;
 use crate::cli::{Failure, Opt, Outcome, Support, find_word, users};
 use crate::spelling::date::{self, Tense};
-use crate::spelling::{Cause, choice, items, names_or_all, number, strip_prefix_in_any_case, words, yes_or_no};
+use crate::spelling::{
+    Cause, choice, items, names_or_all, number, strip_prefix_in_any_case, words, yes_or_no,
+};
 use muster_model::{
     JobAction, JobFilter, JobRequest, JobUpdate, NodeCommand, NodeUpdate, PartitionUpdate, TimeLimit,
 };
@@ -39,7 +41,8 @@ pub fn changes(arguments: &[String], keys: &'static [Opt]) -> Result<Vec<Change>
         let key = signed.trim_end_matches(['+', '-']);
         let sign = &signed[key.len()..];
         let opt = find_word(keys, key).filter(|opt| {
-            (argument.contains('=') || opt.name() == "nice") && (sign.is_empty() || SIGNED.contains(&opt.name()))
+            (argument.contains('=') || opt.name() == "nice")
+                && (sign.is_empty() || SIGNED.contains(&opt.name()))
         });
         let unknown = || {
             Failure::bare(format_args!("Update of this parameter is not supported: {argument}"))

@@ -87,7 +87,10 @@ pub const PARTITION: &[Opt] = &[
     works("QOS", "A QOS whose limits hold for all its jobs."),
     works("PriorityTier", "Jobs of a higher tier go first."),
     works("PriorityJobFactor", "Its weight in a job's priority."),
-    works("PreemptMode", "What a job of a higher tier may do to its jobs: `OFF`, `REQUEUE`, `CANCEL` or `SUSPEND`."),
+    works(
+        "PreemptMode",
+        "What a job of a higher tier may do to its jobs: `OFF`, `REQUEUE`, `CANCEL` or `SUSPEND`.",
+    ),
     works("GraceTime", "The seconds that a preempted job has left."),
     refused(
         "AllocNodes Alternate CpuBind DisableRootJobs ExclusiveUser Hidden LLN MaxCPUsPerNode MaxMemPerCPU \

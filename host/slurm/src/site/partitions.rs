@@ -37,10 +37,16 @@ pub fn read<'a>(
                 "allowgroups" => new.allow_groups = names_or_all(&setting.value),
                 "denyaccounts" => new.deny_accounts = items(&setting.value).map(String::from).collect(),
                 "denyqos" => new.deny_qos = items(&setting.value).map(String::from).collect(),
-                "qos" => new.qos = (!setting.value.is_empty() && !is("N/A")).then(|| setting.value.to_ascii_lowercase()),
+                "qos" => {
+                    new.qos =
+                        (!setting.value.is_empty() && !is("N/A")).then(|| setting.value.to_ascii_lowercase())
+                }
                 "prioritytier" => new.priority_tier = Some(setting.read(number)?),
                 "priorityjobfactor" => new.priority_factor = Some(setting.read(number)?),
-                "priority" => (new.priority_tier, new.priority_factor) = setting.read(number).map(|both| (Some(both), Some(both)))?,
+                "priority" => {
+                    (new.priority_tier, new.priority_factor) =
+                        setting.read(number).map(|both| (Some(both), Some(both)))?
+                }
                 "gracetime" => new.grace_seconds = setting.read(number)?,
                 "preemptmode" if words::parse_preempt_mode(&setting.value).is_ok() => {
                     new.preempt_mode = Some(setting.read(words::parse_preempt_mode)?);

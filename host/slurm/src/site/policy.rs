@@ -8,8 +8,13 @@ use muster_model::config::{Config, PreemptMode};
 use serde_json::{Map, Value};
 
 /// Slurm's key for each weight of `multifactor`, after `PriorityWeight`.
-const WEIGHTS: [(&str, &str); 5] =
-    [("age", "age"), ("fairshare", "fair_share"), ("jobsize", "size"), ("partition", "partition"), ("qos", "qos")];
+const WEIGHTS: [(&str, &str); 5] = [
+    ("age", "age"),
+    ("fairshare", "fair_share"),
+    ("jobsize", "size"),
+    ("partition", "partition"),
+    ("qos", "qos"),
+];
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Preemption {
@@ -35,13 +40,23 @@ impl Policy {
         let seconds = || setting.read(|text| Ok(TimeLimit::parse_exact(text)?.seconds().unwrap_or(0)));
         let weight = WEIGHTS.iter().find(|(name, _)| key.strip_prefix("priorityweight") == Some(name));
         match (&*key, weight) {
-            (_, Some(&(_, name))) => drop(self.multifactor.insert(name.into(), setting.read(number::<u32>)?.min(1_000_000_000).into())),
+            (_, Some(&(_, name))) => drop(
+                self.multifactor.insert(name.into(), setting.read(number::<u32>)?.min(1_000_000_000).into()),
+            ),
             ("prioritytype", _) => self.is_basic = value.ends_with("basic"),
-            ("prioritymaxage", _) => drop(self.multifactor.insert("max_age_minutes".into(), (seconds()? / 60).max(10).into())),
-            ("priorityfavorsmall", _) => drop(self.multifactor.insert("favor_small".into(), setting.read(yes_or_no)?.into())),
+            ("prioritymaxage", _) => {
+                drop(self.multifactor.insert("max_age_minutes".into(), (seconds()? / 60).max(10).into()))
+            }
+            ("priorityfavorsmall", _) => {
+                drop(self.multifactor.insert("favor_small".into(), setting.read(yes_or_no)?.into()))
+            }
             ("prioritydecayhalflife", _) => self.half_life_hours = Some(seconds()?.div_ceil(3600)),
             ("preempttype", _) => {
-                let kinds = [("none", Preemption::None), ("partition_prio", Preemption::ByPartition), ("qos", Preemption::ByQos)];
+                let kinds = [
+                    ("none", Preemption::None),
+                    ("partition_prio", Preemption::ByPartition),
+                    ("qos", Preemption::ByQos),
+                ];
                 self.preemption = setting.read(|_| choice(value.trim_start_matches("preempt/"), &kinds))?;
             }
             ("preemptmode", _) => {
@@ -66,7 +81,8 @@ impl Policy {
         }
         let settings = &mut config.settings;
         settings.usage_half_life_hours = self.half_life_hours.unwrap_or(settings.usage_half_life_hours);
-        settings.preempt_mode = self.mode.filter(|_| self.preemption == Preemption::ByQos).unwrap_or(settings.preempt_mode);
+        settings.preempt_mode =
+            self.mode.filter(|_| self.preemption == Preemption::ByQos).unwrap_or(settings.preempt_mode);
         for partition in &mut config.partitions {
             if self.preemption == Preemption::ByPartition {
                 partition.preempt_mode = partition.preempt_mode.or(self.mode);

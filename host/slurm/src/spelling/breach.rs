@@ -30,7 +30,8 @@ pub fn code(Breach { of_qos, scope, measure }: Breach) -> String {
         ResourceKind::Gres => "GRES",
         ResourceKind::License => "License",
     };
-    let is_old = is_cpu || !is_timed && (kind == ResourceKind::Node || kind == ResourceKind::Memory && scope == Scope::Group);
+    let is_old = is_cpu
+        || !is_timed && (kind == ResourceKind::Node || kind == ResourceKind::Memory && scope == Scope::Group);
     let end = if is_old { "Limit" } else { "" };
     match scope {
         Scope::Group => format!("{holder}Grp{name}{over_time}{end}"),

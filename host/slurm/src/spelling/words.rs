@@ -135,7 +135,9 @@ pub fn refusal(code: RefusalCode) -> &'static str {
         RefusalCode::InvalidAccount => "Invalid account or account/partition combination specified",
         RefusalCode::InvalidQos => "Invalid qos specification",
         RefusalCode::ConfigurationUnavailable => "Requested node configuration is not available",
-        RefusalCode::Breach(_) => "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
+        RefusalCode::Breach(_) => {
+            "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+        }
         RefusalCode::GroupDenied => "User's group not permitted to use this partition",
         RefusalCode::InvalidReservation => "Requested reservation is invalid",
         RefusalCode::ReservationDenied => "Access denied to requested reservation",

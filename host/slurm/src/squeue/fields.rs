@@ -134,7 +134,9 @@ pub static FIELDS: &[Field<JobRow>] = &[
     }),
     fixed('O', "Contiguous", "CONTIGUOUS", "0"),
     fixed('s', "SelectJobInfo", "SELECT_JOBINFO", ""),
-    field('v', "Reservation", "RESERVATION", |r: &JobRow, t| t.put(or_null(r.request().reservation.as_ref()))),
+    field('v', "Reservation", "RESERVATION", |r: &JobRow, t| {
+        t.put(or_null(r.request().reservation.as_ref()))
+    }),
     fixed('X', "CoreSpec", "CORE_SPEC", "N/A"),
     fixed('Y', "SchedNodes", "SCHEDNODES", "(null)"),
     fixed(' ', "AllocSID", "ALLOC_SID", "0"),
