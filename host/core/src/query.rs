@@ -183,6 +183,7 @@ impl Core {
 
     pub fn cluster_view(&self, with_nodes: bool) -> ClusterView {
         let cluster = &self.cluster;
+        let open: Vec<_> = cluster.reservations.iter().filter(|booked| booked.reservation.is_open(self.now)).collect();
         let node_view = |&index: &u32| {
             let node = &cluster.nodes[index as usize];
             NodeView {
@@ -194,6 +195,9 @@ impl Core {
                 connected: node.link.is_some(),
                 outage: node.record.outage.clone(),
                 comment: node.record.comment.clone(),
+                reservation: (open.iter().filter(|booked| booked.nodes.contains(index)))
+                    .max_by_key(|booked| booked.reservation.maintenance)
+                    .map(|booked| (booked.reservation.name.clone(), booked.reservation.maintenance)),
                 used_cpus: cluster.ledger.used(index, CPUS) as u32,
                 used_memory_mib: cluster.ledger.used(index, MEMORY),
                 used_gres: node.pool.used.clone(),

@@ -63,6 +63,9 @@ pub struct Outage {
     /// A user's name, or a plugin's.
     pub by: String,
     pub since: Timestamp,
+    /// It comes from a health check, which ends it when the node is well again.
+    #[serde(default)]
+    pub by_check: bool,
 }
 
 /// A node as listings show it.
@@ -78,6 +81,8 @@ pub struct NodeView {
     pub connected: bool,
     pub outage: Option<Outage>,
     pub comment: Option<String>,
+    /// The reservation that has it now, and whether that is for maintenance.
+    pub reservation: Option<(String, bool)>,
     pub used_cpus: u32,
     pub used_memory_mib: u64,
     pub used_gres: Vec<GresShare>,

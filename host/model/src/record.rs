@@ -31,6 +31,12 @@ pub enum Write {
     Node(String, Box<NodeRecord>),
     Partitions(Vec<PartitionUpdate>),
     Roster(Roster),
+    /// In a plugin's own store.
+    PluginValue {
+        plugin: String,
+        key: String,
+        value: Option<Bytes>,
+    },
     Accounts(Arc<Accounts>),
     /// By account and user.
     Tally(Arc<(String, String)>, Option<Arc<Tally>>),

@@ -22,11 +22,13 @@ pub struct NodeState {
     completing: bool,
     silent: bool,
     busy: bool,
+    reserved: bool,
+    maintenance: bool,
 }
 
 /// Slurm's other states. Filters may name them, but no node here is ever in one.
-const OTHER_STATES: &str = "BLOCKED CLOUD DYNAMIC FAIL FAILING FUTR FUTURE INVAL MAINT NPC PERFCTRS PLANNED PLND \
-    POWER_DOWN POWER_UP POWERED_DOWN POWERING_DOWN POWERING_UP REBOOT REBOOT_ISSUED REBOOT_REQUESTED RESERVED RESV";
+const OTHER_STATES: &str = "BLOCKED CLOUD DYNAMIC FAIL FAILING FUTR FUTURE INVAL NPC PERFCTRS PLANNED PLND \
+    POWER_DOWN POWER_UP POWERED_DOWN POWERING_DOWN POWERING_UP REBOOT REBOOT_ISSUED REBOOT_REQUESTED";
 
 impl NodeState {
     pub fn of(node: &NodeView) -> Self {
@@ -44,6 +46,8 @@ impl NodeState {
             drain,
             completing,
             silent: !node.connected,
+            reserved: node.reservation.is_some(),
+            maintenance: matches!(node.reservation, Some((_, true))),
             busy: node.jobs > 0 || node.used_cpus > 0 || completing,
         }
     }
@@ -56,6 +60,8 @@ impl NodeState {
             Base::Down => ("down", "down"),
             _ if self.completing => ("comp", "completing"),
             Base::Unknown => ("unk", "unknown"),
+            Base::Idle if self.maintenance => ("maint", "maint"),
+            Base::Idle if self.reserved => ("resv", "reserved"),
             Base::Idle => ("idle", "idle"),
             Base::Allocated => ("alloc", "allocated"),
             Base::Mixed => ("mix", "mixed"),
@@ -74,13 +80,14 @@ impl NodeState {
     /// `MIXED+DRAIN`.
     pub fn complete(self) -> String {
         let flags =
-            [(self.completing, "+COMPLETING"), (self.drain, "+DRAIN"), (self.silent, "+NOT_RESPONDING")];
+            [(self.completing, "+COMPLETING"), (self.drain, "+DRAIN"), (self.maintenance, "+MAINTENANCE"), (self.reserved, "+RESERVED"), (self.silent, "+NOT_RESPONDING")];
         let base = format!("{:?}", self.base).to_ascii_uppercase();
         flags.into_iter().filter(|&(set, _)| set).fold(base, |all, (_, flag)| all + flag)
     }
 
     pub fn rank(self) -> u64 {
-        u64::from(self.silent) << 5
+        u64::from(self.reserved) << 6
+            | u64::from(self.silent) << 5
             | u64::from(self.completing) << 4
             | u64::from(self.drain) << 3
             | self.base as u64
@@ -106,6 +113,8 @@ impl NodeState {
             "DRAINED" => self.drain && !self.busy,
             "DRNG" | "DRAINING" => self.drain && self.busy,
             "IDLE" => self.base == Base::Idle,
+            "MAINT" => self.maintenance,
+            "RESV" | "RESERVED" => self.reserved,
             "MIX" | "MIXED" => self.base == Base::Mixed,
             "NO_RESPOND" | "NOT_RESPONDING" => self.silent,
             "UNK" | "UNKNOWN" => self.base == Base::Unknown,

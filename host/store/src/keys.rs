@@ -35,7 +35,9 @@ pub enum Kind {
     /// The job id, attempt and number.
     Step = b'T',
     Accounts = b'U',
-    Reservations = b'V',
+    /// The plugin's name, a NUL, and its own key.
+    PluginValue = b'V',
+    Reservations = b'W',
     /// The time of retirement, and the spec id.
     RetiredSpec = b'X',
 }

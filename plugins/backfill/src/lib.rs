@@ -3,28 +3,35 @@
 //! With one booking for each partition this is EASY backfill, and with one for every job it is
 //! conservative.
 
-use muster_sdk::Settings;
+use muster_sdk::{Manifest, Settings};
 use muster_sdk::scheduler::{Candidate, Pass, Reason, Scheduler};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use std::num::NonZeroU32;
 use std::collections::{BTreeMap, BTreeSet};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(untagged, expecting = "reservations is a number from 1 up, or \"all\"")]
 enum Depth {
-    Count(std::num::NonZeroU32),
+    Count(NonZeroU32),
     Word(All),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum All {
     All,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
 struct Options {
-    reservations: Option<Depth>,
+    reservations: Depth,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { reservations: Depth::Count(NonZeroU32::MIN) }
+    }
 }
 
 /// Each line has bookings of its own, so that a job which waits for a licence or a reservation
@@ -55,9 +62,8 @@ fn lines<'a>(job: &'a Candidate, pass: &'a Pass, licensed: bool) -> impl Iterato
 impl Scheduler for Backfill {
     fn configure(&mut self, settings: &Settings) -> Result<(), String> {
         self.depth = match settings.parse::<Options>()?.reservations {
-            None => 1,
-            Some(Depth::Count(count)) => count.get(),
-            Some(Depth::Word(All::All)) => u32::MAX,
+            Depth::Count(count) => count.get(),
+            Depth::Word(All::All) => u32::MAX,
         };
         Ok(())
     }
@@ -102,4 +108,4 @@ impl Scheduler for Backfill {
     }
 }
 
-muster_sdk::export_scheduler!(Backfill { depth: 1, booked: BTreeSet::new() });
+muster_sdk::export_scheduler!(Backfill { depth: 1, booked: BTreeSet::new() }, Manifest::new().settings(&Options::default()));

@@ -6,7 +6,7 @@
 mod fair_tree;
 
 use fair_tree::Tree;
-use muster_sdk::Settings;
+use muster_sdk::{Manifest, Settings};
 use muster_sdk::priority::{Cluster, Group, Job, Member, Priority, Rank, Scale, Standing, Usage, Weight};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -180,7 +180,7 @@ impl Priority for Multifactor {
     }
 }
 
-muster_sdk::export_priority!(Multifactor::default());
+muster_sdk::export_priority!(Multifactor::default(), Manifest::new().settings(&Weights::default()));
 
 #[cfg(test)]
 mod tests {

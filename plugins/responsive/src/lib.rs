@@ -4,9 +4,10 @@
 //! overdue it goes ahead of all that are not. The constants were fitted on a year of one centre's
 //! log, resampled; `docs/scheduling.md` has the method.
 
-use muster_sdk::Settings;
+use muster_sdk::{Manifest, Settings};
 use muster_sdk::priority::{Cluster, Group, Job, PastRun, Priority, Usage};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use std::num::NonZeroU32;
 use std::collections::BTreeMap;
 
 /// A run counts as at least this long, or a crash would outweigh all else.
@@ -32,15 +33,15 @@ const GEOMETRIC: f64 = 0.5;
 const LIMIT: f64 = 1.0;
 const SIZE: f64 = 0.2;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 struct Options {
-    patience_hours: std::num::NonZeroU32,
+    patience_hours: NonZeroU32,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { patience_hours: std::num::NonZeroU32::MIN.saturating_add(7 * 24 - 1) }
+        Self { patience_hours: const { NonZeroU32::new(7 * 24).unwrap() } }
     }
 }
 
@@ -127,4 +128,4 @@ impl Priority for Responsive {
     }
 }
 
-muster_sdk::export_priority!(Responsive::default());
+muster_sdk::export_priority!(Responsive::default(), Manifest::new().settings(&Options::default()));

@@ -1,8 +1,9 @@
 //! The cluster's configuration, for admission plugins.
 
 use crate::bindings::host::jobs::Memory;
-use crate::bindings::host::site::Host;
+use crate::bindings::host::site::{Host, NodeKind};
 use crate::instance::State;
+use muster_model::accounts::{Limit, Measure, Scope};
 use muster_model::config::{Partition, Settings};
 use muster_model::plan::Site;
 use wasmtime::{Result, format_err};
@@ -71,11 +72,44 @@ impl Host for State {
     }
 
     fn least_memory_per_cpu(&mut self, name: String) -> Result<Option<u64>> {
-        Ok(self
-            .site()?
-            .partitions
-            .iter()
-            .find(|(partition, _)| partition.name == name)
-            .and_then(|(_, least)| *least))
+        let kinds = self.node_kinds(name)?;
+        Ok(kinds.iter().filter_map(|kind| kind.memory_mib.checked_div(kind.cpus.into())).min())
+    }
+
+    fn node_kinds(&mut self, name: String) -> Result<Vec<NodeKind>> {
+        let named = self.site()?.partitions.iter().filter(|(partition, _)| partition.name == name);
+        let kinds = named.flat_map(|(_, kinds)| kinds);
+        Ok(kinds
+            .map(|(kind, &count)| NodeKind {
+                count,
+                cpus: kind.cpus,
+                memory_mib: kind.memory_mib,
+                gpus: kind.gpus,
+            })
+            .collect())
+    }
+
+    fn accounts(&mut self, user: String) -> Result<Vec<String>> {
+        Ok(self.site()?.accounts.accounts_of(&user).into_iter().map(String::from).collect())
+    }
+
+    fn default_account(&mut self, user: String) -> Result<Option<String>> {
+        Ok(self.site()?.accounts.users.get(&user).map(|person| person.default_account.clone()))
+    }
+
+    fn allowed_qos(&mut self, user: String, account: Option<String>) -> Result<Vec<String>> {
+        let accounts = &self.site()?.accounts;
+        let account = account.map_or(accounts.default_account(&user).into(), |name| name.to_ascii_lowercase());
+        Ok(accounts.allowed_qos(&accounts.chain(Some(&user), &account, None)).into_iter().collect())
+    }
+
+    fn qos_max_time(&mut self, qos: String) -> Result<Option<u32>> {
+        let qos = self.site()?.accounts.qos.get(&qos.to_ascii_lowercase());
+        let most = qos.and_then(|qos| qos.limits.get(&Limit { scope: Scope::Job, measure: Measure::Wall }));
+        Ok(most.and_then(|&seconds| seconds.try_into().ok()))
+    }
+
+    fn max_nodes(&mut self, name: String) -> Result<Option<u32>> {
+        self.of_partition(&name, |partition, _| partition.max_nodes)
     }
 }

@@ -62,6 +62,11 @@ impl Planner {
         self.gres = plugins;
     }
 
+    /// The same cluster with no team, for a shadow. It has to be given every later change too.
+    pub fn copy(&self) -> Self {
+        Self { mirror: self.mirror.clone(), gres: self.gres.clone(), ..Self::default() }
+    }
+
     /// A copy of the cluster, with or without its queue, as it will be after the core's `untold`
     /// changes. None while no team decides.
     pub fn forecaster(&self, with_queue: bool, untold: &[Change]) -> Option<Forecaster> {
@@ -83,11 +88,10 @@ impl Planner {
         self.missed = None;
     }
 
-    /// Catches the team up and switches to it. If it fails, the old one stays.
-    pub fn install(&mut self, mut team: Team, now: Timestamp) -> Result<(), Fault> {
+    /// Catches the team up and switches to it. Gives the old one, which is slow to drop. If it fails, that one stays.
+    pub fn install(&mut self, mut team: Team, now: Timestamp) -> Result<Option<Team>, Fault> {
         team.update(self.missed.take().unwrap_or_default(), &self.mirror, now)?;
-        self.team = Some(team);
-        Ok(())
+        Ok(self.team.replace(team))
     }
 
     /// Starts a team on this thread. A job on which it fails is held, as if it had come later.

@@ -99,7 +99,9 @@ pub static FIELDS: &[Field<Group>] = &[
         [] => t.raw("all"),
         groups => t.put(joined(groups, ",")),
     }),
-    fixed('i', "Reservation", "RESERVATION", ""),
+    field('i', "Reservation", "RESERVATION", |g: &Group, t| {
+        g.first(t, |n| n.reservation.clone().unwrap_or_default().0)
+    }),
     field('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", |g: &Group, t| t.number(g.of().factor())),
     field('M', "PreemptMode", "PREEMPT_MODE", |g: &Group, t| t.raw(words::preempt_mode(g.of().preempt_mode))),
     field('p', "PriorityTier Priority", "PRIO_TIER", |g: &Group, t| t.number(g.of().tier())),

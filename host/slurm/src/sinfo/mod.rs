@@ -133,7 +133,7 @@ impl Selection {
         if let Some((word, _)) =
             states.iter().find(|(word, _)| NodeState::of(&NodeView::default()).is(word).is_none())
         {
-            let known = "the states are idle, mixed, allocated, completing, drain, draining, drained, down, no_respond and unknown";
+            let known = "the states are idle, mixed, allocated, completing, drain, draining, drained, down, maint, reserved, no_respond and unknown";
             return Err(Failure::error(format!("Bad state string: \"{word}\"")).because(known));
         }
         Ok(Self {
