@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-const BUILT_IN: &[&str] = &["defaults", "age", "multifactor", "responsive", "backfill", "fifo", "tree", "gpu", "scripts", "mail"];
+const BUILT_IN: &[&str] =
+    &["defaults", "age", "multifactor", "responsive", "backfill", "fifo", "tree", "gpu", "scripts", "mail"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");

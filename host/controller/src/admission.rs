@@ -107,7 +107,8 @@ impl Chain {
             }
             review = outcome?;
         }
-        if review.stored.as_ref().is_none_or(|stored| stored.request.partitions != review.request.partitions) {
+        if review.stored.as_ref().is_none_or(|stored| stored.request.partitions != review.request.partitions)
+        {
             crate::groups::check(&self.site, &review.owner, &review.request)?;
         }
         Ok(review)

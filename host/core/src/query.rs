@@ -183,7 +183,8 @@ impl Core {
 
     pub fn cluster_view(&self, with_nodes: bool) -> ClusterView {
         let cluster = &self.cluster;
-        let open: Vec<_> = cluster.reservations.iter().filter(|booked| booked.reservation.is_open(self.now)).collect();
+        let open: Vec<_> =
+            cluster.reservations.iter().filter(|booked| booked.reservation.is_open(self.now)).collect();
         let node_view = |&index: &u32| {
             let node = &cluster.nodes[index as usize];
             NodeView {

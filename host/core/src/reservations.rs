@@ -112,14 +112,14 @@ impl Core {
                     return Err(RefusalCode::Limit
                         .because(format!("a cluster has at most {MAX_RESERVATIONS} reservations")));
                 }
-                let new = self.checked(new, pick)?;
+                let new = self.vetted(new, pick)?;
                 let name = new.name.clone();
                 self.cluster.add_reservation(new);
                 name
             }
             ReservationChange::Replace(new, pick) => {
                 let id = self.cluster.reservation(&new.name)?.id;
-                let new = self.checked(new, pick)?;
+                let new = self.vetted(new, pick)?;
                 let booked = self.cluster.reservations.iter_mut().filter(|booked| booked.id == id);
                 booked.for_each(|booked| booked.reservation.clone_from(&new));
                 new.name
@@ -188,7 +188,7 @@ impl Core {
         self.writes.push(Write::Reservations(all.collect()));
     }
 
-    fn checked(&self, mut new: Reservation, pick: Option<NodePick>) -> Result<Reservation, Refusal> {
+    fn vetted(&self, mut new: Reservation, pick: Option<NodePick>) -> Result<Reservation, Refusal> {
         let is_word = |word: &String| {
             (1..=128).contains(&word.len())
                 && !word.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',')

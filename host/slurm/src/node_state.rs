@@ -79,8 +79,13 @@ impl NodeState {
 
     /// `MIXED+DRAIN`.
     pub fn complete(self) -> String {
-        let flags =
-            [(self.completing, "+COMPLETING"), (self.drain, "+DRAIN"), (self.maintenance, "+MAINTENANCE"), (self.reserved, "+RESERVED"), (self.silent, "+NOT_RESPONDING")];
+        let flags = [
+            (self.completing, "+COMPLETING"),
+            (self.drain, "+DRAIN"),
+            (self.maintenance, "+MAINTENANCE"),
+            (self.reserved, "+RESERVED"),
+            (self.silent, "+NOT_RESPONDING"),
+        ];
         let base = format!("{:?}", self.base).to_ascii_uppercase();
         flags.into_iter().filter(|&(set, _)| set).fold(base, |all, (_, flag)| all + flag)
     }

@@ -3,11 +3,11 @@
 //! With one booking for each partition this is EASY backfill, and with one for every job it is
 //! conservative.
 
-use muster_sdk::{Manifest, Settings};
 use muster_sdk::scheduler::{Candidate, Pass, Reason, Scheduler};
+use muster_sdk::{Manifest, Settings};
 use serde::{Deserialize, Serialize};
-use std::num::NonZeroU32;
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 
 #[derive(Deserialize, Serialize)]
 #[serde(untagged, expecting = "reservations is a number from 1 up, or \"all\"")]
@@ -108,4 +108,7 @@ impl Scheduler for Backfill {
     }
 }
 
-muster_sdk::export_scheduler!(Backfill { depth: 1, booked: BTreeSet::new() }, Manifest::new().settings(&Options::default()));
+muster_sdk::export_scheduler!(
+    Backfill { depth: 1, booked: BTreeSet::new() },
+    Manifest::new().settings(&Options::default())
+);

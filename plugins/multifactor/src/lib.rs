@@ -6,8 +6,8 @@
 mod fair_tree;
 
 use fair_tree::Tree;
-use muster_sdk::{Manifest, Settings};
 use muster_sdk::priority::{Cluster, Group, Job, Member, Priority, Rank, Scale, Standing, Usage, Weight};
+use muster_sdk::{Manifest, Settings};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 

@@ -4,11 +4,11 @@
 //! overdue it goes ahead of all that are not. The constants were fitted on a year of one centre's
 //! log, resampled; `docs/scheduling.md` has the method.
 
-use muster_sdk::{Manifest, Settings};
 use muster_sdk::priority::{Cluster, Group, Job, PastRun, Priority, Usage};
+use muster_sdk::{Manifest, Settings};
 use serde::{Deserialize, Serialize};
-use std::num::NonZeroU32;
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 /// A run counts as at least this long, or a crash would outweigh all else.
 const SHORTEST_RUN: f64 = 10.0;

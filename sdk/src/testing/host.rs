@@ -195,7 +195,9 @@ pub mod site {
     }
 
     pub fn accounts(user: &str) -> Vec<String> {
-        WORLD.with_borrow(|world| world.associations.iter().filter(|each| each.0 == user).map(|each| each.1.clone()).collect())
+        WORLD.with_borrow(|world| {
+            world.associations.iter().filter(|each| each.0 == user).map(|each| each.1.clone()).collect()
+        })
     }
 
     pub fn default_account(user: &str) -> Option<String> {
@@ -204,7 +206,10 @@ pub mod site {
 
     pub fn allowed_qos(user: &str, account: Option<&str>) -> Vec<String> {
         WORLD.with_borrow(|world| {
-            let found = world.associations.iter().find(|each| each.0 == user && account.is_none_or(|name| each.1 == name));
+            let found = world
+                .associations
+                .iter()
+                .find(|each| each.0 == user && account.is_none_or(|name| each.1 == name));
             found.map(|each| each.2.clone()).unwrap_or_default()
         })
     }

@@ -9,8 +9,8 @@ use crate::events::Events;
 use crate::now;
 use crate::planning::Planning;
 use crate::worker::{Worker, stopping};
-use muster_model::record::Write;
 use muster_model::plan::Priorities;
+use muster_model::record::Write;
 use muster_model::*;
 use muster_runtime::{AdmissionPlugin, Compiled, Facts, GresPlugin, HooksPlugin, Lineup, PluginError};
 use muster_wire::{Changed, NodeQuestion};
@@ -184,14 +184,17 @@ impl Live {
     fn swap_planners(&self, lineup: Lineup) -> Result<Duration, Refusal> {
         let (audition, copying) = self.on_planner(|planning| planning.planner.audition())?;
         let mut team = audition.run(lineup, now());
-        let Priorities { keys, ranks, scale } = team.as_mut().map(|team| team.take_priorities()).unwrap_or_default();
+        let Priorities { keys, ranks, scale } =
+            team.as_mut().map(|team| team.take_priorities()).unwrap_or_default();
         let (old_team, installing) = self.on_planner(|Planning { planner, .. }| {
             let installed = team.and_then(|team| planner.install(team, now()));
             planner.end_audition();
             installed
         })?;
         old_team.map_err(refused)?;
-        self.users.core.tell(move |driver| driver.core.show_priorities(Priorities { keys: Vec::new(), ranks, scale }));
+        self.users
+            .core
+            .tell(move |driver| driver.core.show_priorities(Priorities { keys: Vec::new(), ranks, scale }));
         for keys in keys.chunks(KEYS_AT_A_TIME).map(<[_]>::to_vec) {
             let some = Priorities { keys, ..Priorities::default() };
             self.users.core.ask_blocking(|driver| driver.core.show_priorities(some))?;

@@ -99,7 +99,8 @@ impl Host for State {
 
     fn allowed_qos(&mut self, user: String, account: Option<String>) -> Result<Vec<String>> {
         let accounts = &self.site()?.accounts;
-        let account = account.map_or(accounts.default_account(&user).into(), |name| name.to_ascii_lowercase());
+        let account =
+            account.map_or(accounts.default_account(&user).into(), |name| name.to_ascii_lowercase());
         Ok(accounts.allowed_qos(&accounts.chain(Some(&user), &account, None)).into_iter().collect())
     }
 
