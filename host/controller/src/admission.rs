@@ -107,6 +107,10 @@ impl Chain {
             }
             review = outcome?;
         }
+        if review.stored.as_ref().is_none_or(|stored| stored.request.partitions != review.request.partitions)
+        {
+            crate::groups::check(&self.site, &review.owner, &review.request)?;
+        }
         Ok(review)
     }
 

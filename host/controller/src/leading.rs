@@ -74,7 +74,11 @@ fn load(own: Own, leadership: Option<Leadership>) -> Result<(Arc<Service>, onesh
     let (store, (config, text)) = (own.store.clone(), config_in_force(&own, leadership.is_some())?);
     let mut stored = store.load(now().minus_seconds(config.settings.keep_finished_seconds.max(60).into()))?;
     let roster = stored.roster.take();
-    let mut core = Core::load(config.clone(), stored, nix::unistd::geteuid().as_raw(), now())?;
+    let own_uid = nix::unistd::geteuid();
+    if let Some(user) = nix::unistd::User::from_uid(own_uid).ok().flatten().filter(|_| stored.accounts.version == 0) {
+        stored.accounts.enrol(&user.name);
+    }
+    let mut core = Core::load(config.clone(), stored, own_uid.as_raw(), now())?;
     core.save(Write::Config(text));
 
     let (faults, threads) = (Faults::default(), failed("cannot start a thread"));
@@ -92,7 +96,7 @@ fn load(own: Own, leadership: Option<Leadership>) -> Result<(Arc<Service>, onesh
     let plugins = plugins.map_err(|error| stopped.try_recv().unwrap_or(error))?;
     plugins.replace_those_that_give_way(gave_way).map_err(failed("cannot start a thread"))?;
     let members = watch::Sender::new(config.controller.all());
-    Ok((Arc::new(Service { own, store, plugins, users, leadership, members }), stopped))
+    Ok((Arc::new(Service { own, store, plugins, users, leadership, members, estimates: Default::default() }), stopped))
 }
 
 async fn expire_history(core: Handle) {

@@ -4,7 +4,7 @@ use crate::types::{Command, Types};
 use crate::{Replica, ReplicaError, raft_error};
 use muster_store::Group;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{RaftMetrics, ServerState};
+use openraft::{Instant as _, RaftMetrics, ServerState};
 use std::time::Duration;
 use tokio::runtime::Handle;
 

@@ -80,7 +80,8 @@ impl RaftLogReader<Types> for Log {
         let mut bytes = 0;
         let has_room = |entry: &&Entry| {
             let size = if let EntryPayload::Normal(command) = &entry.payload { command.group.bytes() } else { 0 };
-            std::mem::replace(&mut bytes, bytes + size) < BATCH_BYTES
+            bytes += size;
+            bytes - size < BATCH_BYTES
         };
         Ok(self.held.lock().entries.range(start..end).map(|(_, entry)| entry).take_while(has_room).cloned().collect())
     }

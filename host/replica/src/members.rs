@@ -3,7 +3,7 @@
 use crate::types::Member;
 use crate::{Leadership, ReplicaError, raft_error};
 use muster_model::{ControllerRole, ControllerView};
-use openraft::ChangeMembers;
+use openraft::{ChangeMembers, Instant as _};
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;

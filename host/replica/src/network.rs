@@ -1,13 +1,13 @@
 //! Raft's calls over QUIC. Each has a stream, on which a value goes as pieces, and an empty one ends it.
 
-use crate::types::{Applied, Member, Snapshot, Types, Vote};
+use crate::types::{Applied, LogId, Member, Snapshot, Types, Vote};
 use crate::{Identity, Replica, ReplicaError, machine, raft_error};
 use bytes::Bytes;
 use muster_store::{FORMAT, Store};
 use muster_wire::{FrameReader, FrameWriter, Opening, Pieces, Scope, WireError, quic};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
-use openraft::raft::{AppendEntriesRequest, AppendResult, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::raft::{AppendEntriesRequest, AppendError, ConflictHint, AppendResult, SnapshotResponse, VoteRequest, VoteResponse};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
 use serde::de::DeserializeOwned;
@@ -31,6 +31,32 @@ enum Call {
     PreVote(VoteRequest<Types>),
     /// The store's dump follows.
     Install(Vote, Applied),
+}
+
+/// [`AppendResult`], which openraft leaves to the transport to encode.
+#[derive(Serialize, Deserialize)]
+enum Appended {
+    UpTo(Option<LogId>),
+    Conflict(LogId, Option<Vec<LogId>>),
+    HigherVote(Vote),
+}
+
+impl Appended {
+    fn of(result: AppendResult<Types>) -> Self {
+        match result {
+            Ok(last) => Self::UpTo(last),
+            Err(AppendError::Conflict { log_id, hint }) => Self::Conflict(log_id, hint.map(|hint| hint.log_ids)),
+            Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote),
+        }
+    }
+
+    fn result(self) -> AppendResult<Types> {
+        match self {
+            Self::UpTo(last) => Ok(last),
+            Self::Conflict(log_id, hint) => Err(AppendError::Conflict { log_id, hint: hint.map(ConflictHint::new) }),
+            Self::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
+        }
+    }
 }
 
 /// Who the caller takes the other to be. None only asks for its [`Standing`].
@@ -181,7 +207,7 @@ impl RaftNetworkV2<Types> for Line {
     type SnapshotData = ();
 
     async fn append_entries(&mut self, request: AppendEntriesRequest<Types>, _: RPCOption) -> Result<AppendResult<Types>, RPCError<Types>> {
-        self.call(Call::Append(request)).await
+        self.call(Call::Append(request)).await.map(Appended::result)
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
@@ -242,7 +268,7 @@ impl Replica {
             outcome.map_err(|error| error.to_string())
         }
         match exchange.receive(PATIENCE).await? {
-            Call::Append(request) => exchange.send(&worded(self.raft.append_entries(request).await)).await,
+            Call::Append(request) => exchange.send(&worded(self.raft.append_entries(request).await.map(Appended::of))).await,
             Call::Vote(request) => exchange.send(&worded(self.raft.vote(request).await)).await,
             Call::PreVote(request) => exchange.send(&worded(self.raft.pre_vote(request).await)).await,
             Call::Install(vote, meta) => {
