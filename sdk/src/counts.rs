@@ -11,21 +11,21 @@ impl From<wit::Node> for Node {
 
 impl From<wit::Spread> for Spread {
     fn from(
-        wit::Spread { units, min_nodes, max_nodes, max_switches, required, quotas }: wit::Spread,
+        wit::Spread { units, min_nodes, max_nodes, max_switches, required, quotas, segment, blocks }: wit::Spread,
     ) -> Self {
         let quota = |quota: wit::Quota| Quota { nodes: NodeSet::from_words(quota.nodes), count: quota.count };
         let (required, quotas) = (NodeSet::from_words(required), quotas.into_iter().map(quota).collect());
-        Self { units, min_nodes, max_nodes, max_switches, required, quotas }
+        Self { units, min_nodes, max_nodes, max_switches, required, quotas, segment, blocks }
     }
 }
 
 impl From<&Spread> for wit::Spread {
     fn from(
-        &Spread { units, min_nodes, max_nodes, max_switches, ref required, ref quotas }: &Spread,
+        &Spread { units, min_nodes, max_nodes, max_switches, ref required, ref quotas, segment, ref blocks }: &Spread,
     ) -> Self {
         let quota = |quota: &Quota| wit::Quota { nodes: quota.nodes.words().to_vec(), count: quota.count };
         let (required, quotas) = (required.words().to_vec(), quotas.iter().map(quota).collect());
-        Self { units, min_nodes, max_nodes, max_switches, required, quotas }
+        Self { units, min_nodes, max_nodes, max_switches, required, quotas, segment, blocks: blocks.clone() }
     }
 }
 

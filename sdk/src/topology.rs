@@ -1,5 +1,7 @@
 //! Choose which of the nodes on offer a job gets.
 
+pub mod choose;
+
 use crate::Settings;
 use crate::bindings::Exported;
 use crate::bindings::host::counts as wit;
@@ -31,6 +33,7 @@ pub trait Topology {
 
     fn set_switches(&mut self, _switches: Vec<Switch>) {}
 
+    /// The answer has to pass [`Spread::check`], segments included; [`choose::choose`] sees to that.
     /// Schedulers also ask what-if questions, so an answer must leave no trace.
     fn place(&self, spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>>;
 }

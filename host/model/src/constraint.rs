@@ -1,6 +1,11 @@
 //! Which features a job's nodes must have: `ib&(genoa|milan)`, `[rack1|rack2]`, `[big*1&small*3]`.
 //!
 //! As in Slurm, `&` and `|` bind equally and from the left, so `a|b&c` is `(a|b)&c`. A comma is `&`.
+//! A term such as `gpu_mem>=40G` compares the value of a feature such as `gpu_mem=80G`.
+
+mod comparison;
+
+pub use comparison::Comparison;
 
 use std::str::FromStr;
 
@@ -21,6 +26,7 @@ pub struct Constraint {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
     Feature(String),
+    Compare(Comparison),
     All(Vec<Expr>),
     Any(Vec<Expr>),
 }
@@ -43,21 +49,24 @@ pub enum ConstraintError {
     TooDeep,
     #[error("it names more than {MAX_FEATURES} features")]
     TooManyFeatures,
+    #[error("{0} compares nothing; write a name, then <, <=, > or >=, then a number, version or size, as in cc>=8.0")]
+    BadComparison(String),
 }
 
 impl Expr {
     pub fn matches(&self, features: &[String]) -> bool {
         match self {
             Self::Feature(name) => features.contains(name),
+            Self::Compare(comparison) => comparison.holds(features),
             Self::All(terms) => terms.iter().all(|term| term.matches(features)),
             Self::Any(terms) => terms.iter().any(|term| term.matches(features)),
         }
     }
 
-    fn collect<'a>(&'a self, names: &mut Vec<&'a str>) {
+    fn collect<'a>(&'a self, leaves: &mut Vec<&'a Self>) {
         match self {
-            Self::Feature(name) => names.push(name),
-            Self::All(terms) | Self::Any(terms) => terms.iter().for_each(|term| term.collect(names)),
+            Self::Feature(_) | Self::Compare(_) => leaves.push(self),
+            Self::All(terms) | Self::Any(terms) => terms.iter().for_each(|term| term.collect(leaves)),
         }
     }
 
@@ -72,12 +81,23 @@ impl Expr {
 }
 
 impl Constraint {
-    /// Every feature that is named, repeats included.
-    pub fn features(&self) -> impl Iterator<Item = &str> {
-        let mut names = Vec::new();
+    /// Every feature and comparison, repeats included.
+    fn leaves(&self) -> Vec<&Expr> {
+        let mut leaves = Vec::new();
         let counted = self.counts.iter().map(|(expr, _)| expr);
-        self.every_node.iter().chain(&self.alternatives).chain(counted).for_each(|e| e.collect(&mut names));
-        names.into_iter()
+        self.every_node.iter().chain(&self.alternatives).chain(counted).for_each(|e| e.collect(&mut leaves));
+        leaves
+    }
+
+    /// Says what it names that is not among the features of all the cluster's nodes.
+    pub fn unknown<'a>(&self, features: impl Iterator<Item = &'a String> + Clone) -> Option<String> {
+        self.leaves().into_iter().find_map(|leaf| match leaf {
+            Expr::Feature(name) if !features.clone().any(|feature| feature == name) => {
+                Some(format!("no node has the feature {name}"))
+            }
+            Expr::Compare(comparison) => comparison.unknown(features.clone()),
+            _ => None,
+        })
     }
 }
 
@@ -173,7 +193,7 @@ impl<'a> Parser<'a> {
             return match self.word() {
                 "" => Err(self.missing("a feature")),
                 _ if self.features > MAX_FEATURES => Err(ConstraintError::TooManyFeatures),
-                name => Ok(Expr::Feature(name.into())),
+                word => Ok(Comparison::parse(word)?.map_or_else(|| Expr::Feature(word.into()), Expr::Compare)),
             };
         }
         if depth == MAX_NESTING {
@@ -242,7 +262,7 @@ mod tests {
         let counted: Constraint = "[(a&b)*2&c*1]&d*3".parse().unwrap();
         let both = Expr::All(vec![feature("a"), feature("b")]);
         assert_eq!(counted.counts, [(both, 2), (feature("c"), 1), (feature("d"), 3)]);
-        assert!(counted.features().eq(["a", "b", "c", "d"]));
+        assert!(counted.leaves().into_iter().eq(&["a", "b", "c", "d"].map(feature)));
     }
 
     #[test]
@@ -288,7 +308,8 @@ mod tests {
         #[test]
         fn whatever_parses_names_only_features_of_its_text(text in "[aé&|,()*2\\[\\]]{0,10}") {
             if let Ok(constraint) = text.parse::<Constraint>() {
-                prop_assert!(constraint.features().all(|name| !name.is_empty() && text.contains(name)));
+                let is_in_text = |leaf| matches!(leaf, &Expr::Feature(ref name) if !name.is_empty() && text.contains(name));
+                prop_assert!(constraint.leaves().into_iter().all(is_in_text));
             }
         }
     }

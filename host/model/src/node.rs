@@ -1,6 +1,14 @@
 //! Nodes: what they are, and how they stand.
 
-use crate::{GresShare, Timestamp};
+mod health;
+mod machine;
+mod pool;
+
+pub use health::*;
+pub use machine::*;
+pub use pool::*;
+
+use crate::{GresShare, Timestamp, is_default};
 use serde::{Deserialize, Serialize};
 
 /// What a node has, as it reports itself.
@@ -15,7 +23,33 @@ pub struct Hardware {
     pub memory_mib: u64,
     pub tmp_mib: u64,
     pub gres: Vec<Gres>,
+    /// One such as `cc=8.0` has a value, which a constraint can compare.
     pub features: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<OptionSupport>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub health: Health,
+}
+
+impl Hardware {
+    /// Puts the features that the site has given first, in place of those it `declared`, unless the hardware contradicts them.
+    pub fn give_features(&mut self, declared: &[String], given: &[String]) {
+        self.features.retain(|feature| !declared.contains(feature) && !given.contains(feature));
+        let true_ones = given.iter().filter(|feature| !self.health.overruled.contains(feature));
+        self.features.splice(0..0, true_ones.cloned());
+    }
+
+    /// Without what only placement needs, which is most of it.
+    pub fn for_listing(&self) -> Self {
+        let counted = |gres: &Gres| Gres { name: gres.name.clone(), model: gres.model.clone(), count: gres.count, ..Gres::default() };
+        Self {
+            gres: self.gres.iter().map(counted).collect(),
+            features: self.features.clone(),
+            options: Vec::new(),
+            health: self.health.clone(),
+            ..*self
+        }
+    }
 }
 
 /// One model of one generic resource on a node.
@@ -25,8 +59,11 @@ pub struct Gres {
     pub name: String,
     pub model: Option<String>,
     pub count: u64,
-    /// `count` of them, from the resource's plugin. Empty for a resource that is only counted.
+    /// `count` of them: those that are in service. Empty for a resource that is only counted.
     pub devices: Vec<Device>,
+    /// Which found the devices, and picks among them.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub plugin: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +73,18 @@ pub struct Device {
     pub index: u32,
     /// What the plugin knows the device by, such as a UUID.
     pub id: String,
+    /// Ranges of the CPUs beside it, numbered as in [`crate::NodeShare`]. Empty if all are as near.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cpus: Vec<(u32, u32)>,
+    /// See [`Slot::path`].
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub pci_path: String,
+    /// The indices of the devices that it has direct links to, each with how many.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<(u32, u32)>,
+    /// The resource and index of the device that this is a share of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<(String, u32)>,
 }
 
 /// The running system of a node.
@@ -52,6 +101,10 @@ pub struct System {
     /// The one-minute load average, times 100.
     pub load: u32,
     pub free_memory_mib: u64,
+    pub cpu_model: String,
+    /// The whole machine's if it has a meter, and otherwise that of its processors and GPUs.
+    pub watts: Option<u32>,
+    pub confinement: Confinement,
 }
 
 /// Why a node takes no jobs.

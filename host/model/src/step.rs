@@ -43,6 +43,8 @@ pub struct StepRequest {
     pub overlap: bool,
     /// It may have more tasks than CPUs.
     pub overcommit: bool,
+    /// Each CPU that it asks for is a whole core.
+    pub whole_cores: Option<bool>,
 }
 
 /// How ranks are dealt to nodes.

@@ -1,44 +1,44 @@
 //! Calls into a gres plugin.
 
+mod description;
+
+pub use description::{Description, NodeDevice};
+
 use crate::bindings::guest::devices;
+use crate::bindings::host::hardware::Slot;
 use crate::engine::Compiled;
 use crate::error::PluginError;
 use crate::hooks::is_variable;
 use crate::instance::{Instance, Resident, exports, lend};
-use muster_model::config::DeclaredGres;
-use muster_model::{Device, Gres, PluginKind, PluginSetup};
+use muster_model::config::NodeGroup;
+use muster_model::{Machine, PluginKind, PluginSetup};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 const MAX_DEVICES: usize = 4096;
 const MAX_FEATURES: usize = 256;
+const MAX_WORD_BYTES: usize = 256;
+/// For all the text and lists of one inventory, which the controller stores.
+const MAX_INVENTORY_BYTES: usize = 2 << 20;
 
 /// What a node knows of itself.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
-    pub declared: Vec<DeclaredGres>,
-    pub emulated: bool,
-    pub gpus: Vec<GpuFact>,
+    pub declared: NodeGroup,
+    /// Empty on an emulated node.
+    pub machine: Arc<Machine>,
+    /// The declared device files that do not exist.
+    pub missing_files: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct GpuFact {
-    pub index: u32,
-    pub uuid: String,
-    pub model: String,
-    pub memory_mib: u64,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Discovery {
-    pub gres: Vec<Gres>,
-    pub features: Vec<String>,
-}
+/// A GPU or a port, as a plugin holds it.
+pub struct Located<T>(pub(crate) T, pub(crate) Slot);
 
 pub struct GresPlugin {
     resident: Resident<Exports>,
-    /// What the plugin was last shown and what it found, so that a rebuilt instance sees it too.
-    known: Mutex<Option<(Facts, Vec<devices::Device>)>>,
+    /// What the plugin was last shown, so that a rebuilt instance sees it too.
+    known: Mutex<Option<Facts>>,
 }
 
 struct Exports {
@@ -77,42 +77,44 @@ impl GresPlugin {
         self.resident.name()
     }
 
-    pub fn discover(&self, facts: &Facts) -> Result<Discovery, PluginError> {
-        let mut facts = facts.clone();
-        facts.declared.retain(|declared| declared.name == self.name());
-        let inventory = self.resident.with(|instance, exports| {
-            let inventory = exports.discover(instance, &facts)?;
-            check(&inventory).map_err(|cause| instance.failed(cause))?;
-            Ok(inventory)
-        })?;
-        let mut gres: Vec<Gres> = Vec::new();
-        for devices::Device { index, id, model } in inventory.devices.iter().cloned() {
-            let at = gres.iter().position(|known| known.model == model).unwrap_or_else(|| {
-                gres.push(Gres { name: self.name().into(), model, ..Gres::default() });
-                gres.len() - 1
-            });
-            gres[at].count += 1;
-            gres[at].devices.push(Device { index, id });
-        }
-        *self.known.lock() = Some((facts, inventory.devices));
-        Ok(Discovery { gres, features: inventory.features })
+    /// Fails for a plugin that cannot cope even with a bare node, and so would drain them all.
+    pub fn rehearse(&self) -> Result<(), PluginError> {
+        self.discover(&Facts::default())?;
+        self.environment(&[], None).map(drop)
     }
 
-    /// `None` unsets a variable.
-    pub fn environment(&self, devices: &[Device]) -> Result<Vec<(String, Option<String>)>, PluginError> {
-        let known = self.known.lock();
-        let model = |index| known.as_ref()?.1.iter().find(|found| found.index == index)?.model.clone();
-        let device = |device: &Device| devices::Device {
-            index: device.index,
-            id: device.id.clone(),
-            model: model(device.index),
+    fn discover(&self, facts: &Facts) -> Result<devices::Inventory, PluginError> {
+        let mut known = self.known.lock();
+        let inventory = self.resident.with(|instance, exports| {
+            let inventory = exports.discover(instance, facts)?;
+            check(&inventory, facts).map_err(|cause| instance.failed(cause))?;
+            Ok(inventory)
+        })?;
+        *known = Some(facts.clone());
+        Ok(inventory)
+    }
+
+    /// The variables that show a process the devices in `shown`, which may be of any plugin. `None` unsets
+    /// one. If devices are fenced, `reachable` are those that it can open.
+    pub fn environment(
+        &self,
+        shown: &[&NodeDevice],
+        reachable: Option<&[&NodeDevice]>,
+    ) -> Result<Vec<(String, Option<String>)>, PluginError> {
+        let of = |all: &[&NodeDevice], own: bool| {
+            all.iter().filter(|device| (device.plugin == self.name()) == own).map(|device| device.to_wit()).collect()
         };
-        let devices: Vec<_> = devices.iter().map(device).collect();
+        let grant = devices::Grant {
+            devices: of(shown, true),
+            others: of(shown, false),
+            reachable: reachable.map(|reachable| of(reachable, true)),
+        };
+        let known = self.known.lock();
         self.resident.with(|instance, exports| {
-            if let Some((facts, _)) = known.as_ref().filter(|_| !exports.has_seen_facts) {
+            if let Some(facts) = known.as_ref().filter(|_| !exports.has_seen_facts) {
                 exports.discover(instance, facts)?;
             }
-            let variables = instance.call(|store| exports.devices.call_environment(store, &devices))?;
+            let variables = instance.call(|store| exports.devices.call_environment(store, &grant))?;
             let valid =
                 variables.iter().all(|(name, value)| is_variable(name, value.as_deref().unwrap_or("")));
             if valid {
@@ -123,22 +125,24 @@ impl GresPlugin {
         })
     }
 
-    /// The indices of `count` of the free devices, each of which comes with its model.
-    pub(crate) fn pick(
+    /// The indices of `count` of the free devices.
+    pub fn pick(
         &self,
-        free: &[(&Option<String>, &Device)],
+        free: &[NodeDevice],
         count: usize,
+        beside: &[NodeDevice],
+        busy_cpus: &[u64],
     ) -> Result<Vec<u32>, PluginError> {
-        let device = |(model, device): &(&Option<String>, &Device)| devices::Device {
-            index: device.index,
-            id: device.id.clone(),
-            model: (*model).clone(),
+        let choice = devices::Choice {
+            free: free.iter().map(NodeDevice::to_wit).collect(),
+            count: count as u32,
+            beside: beside.iter().map(NodeDevice::to_wit).collect(),
+            busy_cpus: busy_cpus.to_vec(),
         };
-        let offered: Vec<_> = free.iter().map(device).collect();
         self.resident.with(|instance, exports| {
-            let picked = instance.call(|store| exports.devices.call_pick(store, &offered, count as u32))?;
+            let picked = instance.call(|store| exports.devices.call_pick(store, &choice))?;
             if picked.len() != count
-                || offered.iter().filter(|device| picked.contains(&device.index)).count() != count
+                || choice.free.iter().filter(|device| picked.contains(&device.index)).count() != count
             {
                 return Err(instance.failed(format!("it did not pick {count} of the free devices")));
             }
@@ -147,20 +151,44 @@ impl GresPlugin {
     }
 }
 
-fn check(inventory: &devices::Inventory) -> Result<(), String> {
-    let devices::Inventory { devices, features } = inventory;
-    if devices.len() > MAX_DEVICES || features.len() > MAX_FEATURES {
+fn check(inventory: &devices::Inventory, facts: &Facts) -> Result<(), String> {
+    let devices::Inventory { claims, devices, counts, features, overruled, contradictions, options, unfit } = inventory;
+    if devices.len() > MAX_DEVICES || features.len().max(counts.len()) > MAX_FEATURES {
         return Err(format!("it found more than {MAX_DEVICES} devices or {MAX_FEATURES} features"));
     }
-    if devices.iter().map(|device| device.index).collect::<BTreeSet<_>>().len() != devices.len() {
+    let all: BTreeSet<_> = devices.iter().map(|device| (&device.name, device.index)).collect();
+    if all.len() != devices.len() {
         return Err("it gave two devices the same index".into());
     }
-    let mut names =
-        features.iter().chain(devices.iter().flat_map(|device| device.model.iter().chain([&device.id])));
-    match names.find(|name| {
-        name.len() > 256 || name.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',')
-    }) {
-        Some(_) => Err("a feature, model or id is too long, or has a space or a comma".into()),
-        None => Ok(()),
+    if devices.iter().flat_map(|device| &device.part_of).any(|(name, index)| !all.contains(&(name, *index))) {
+        return Err("a device is a part of one that is not there".into());
     }
+    let cpus = facts.machine.cpus.len().max(facts.declared.declared_hardware().cpus as usize);
+    if devices.iter().flat_map(|device| &device.cpus).any(|&(first, last)| first > last || last as usize >= cpus) {
+        return Err("a device is beside CPUs that the node lacks".into());
+    }
+    let of_devices = devices.iter().flat_map(|device| device.model.iter().chain([&device.name, &device.id]));
+    let of_counts = counts.iter().flat_map(|count| count.model.iter().chain([&count.name]));
+    let is_word = |word: &String| {
+        word.len() <= MAX_WORD_BYTES && !word.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',')
+    };
+    if !features.iter().chain(claims).chain(overruled).chain(of_devices).chain(of_counts).all(is_word) {
+        return Err("a feature, model or id is too long, or has a space or a comma".into());
+    }
+
+    let mut texts: Vec<&String> = unfit.iter().chain(claims).chain(overruled).collect();
+    texts.extend(devices.iter().flat_map(|device| device.files.iter().chain(&device.fault).chain([&device.pci_path])));
+    texts.extend(contradictions.iter().flat_map(|it| [&it.declared, &it.found]));
+    for option in options {
+        texts.extend(option.accepted.iter().chain([&option.name, &option.otherwise]));
+        texts.extend(option.refused.iter().flat_map(|(value, reason)| [value, reason]));
+    }
+    let pairs: usize = devices.iter().map(|device| device.cpus.len() + device.links.len()).sum();
+    if texts.iter().map(|text| text.len() + 1).sum::<usize>() + 8 * pairs > MAX_INVENTORY_BYTES {
+        return Err(format!("its inventory is larger than {} MiB", MAX_INVENTORY_BYTES >> 20));
+    }
+    if texts.iter().any(|text| text.contains(char::is_control)) {
+        return Err("a reason or a path has a control character".into());
+    }
+    Ok(())
 }

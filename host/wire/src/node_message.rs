@@ -63,7 +63,9 @@ pub enum FromNode {
     Reports(Vec<(RunId, RunReport)>),
     /// A run's steps end before it does.
     StepsEnded(Vec<(StepId, StepEnd)>),
-    /// After a later `Setup`, and from time to time.
+    /// Before the run's `Ended`.
+    GpuUse(RunId, Vec<GpuUse>),
+    /// Whenever the hardware changes, and from time to time.
     Status {
         hardware: Hardware,
         system: System,

@@ -1,100 +1,113 @@
-//! Finds a node's GPUs, picks them for jobs, and tells CUDA which they are.
+//! Names a node's GPUs from what they are, picks them for jobs, and tells each vendor's runtime which they are.
 
-use muster_sdk::gres::{Declared, Device, Facts, Gres, Inventory};
+mod card;
+mod cuda;
+mod declarations;
+mod pick;
+mod shares;
+#[cfg(test)]
+mod tests;
+mod visibility;
 
-/// More than any node has. It stops a mistyped count from filling the memory.
-const MAX_DECLARED: u64 = 1024;
+use card::Card;
+use muster_sdk::Settings;
+use muster_sdk::gres::{Choice, Device, Facts, Gpu, Grant, Gres, Inventory, Variables};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+const GPU: &str = "gpu";
+
+#[derive(Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+struct Options {
+    /// Types, by words of the maker's name: `"RTX 3090" = "ampere"`.
+    types: BTreeMap<String, String>,
+    /// See [`Card::fill`].
+    features: Vec<String>,
+    /// Shows GPUs by UUID even where numbers would do.
+    uuids: bool,
+    cuda: cuda::Table,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let features = [
+            "gpu_{type}",
+            "gpu_{type}_{gib}",
+            "gpu_{target}",
+            "COMPUTE_CAPABILITY_{major}_{minor}",
+            "COMPUTE_TYPE_{ARCH}",
+            "gpu_mem={gib}G",
+            "cc={major}.{minor}",
+            "driver={driver}",
+        ];
+        Self { types: BTreeMap::new(), features: features.map(String::from).into(), uuids: false, cuda: cuda::Table::default() }
+    }
+}
 
 #[derive(Default)]
 struct Gpus {
-    node_has_any: bool,
+    options: Options,
+    /// As last discovered.
+    cards: Vec<Card>,
+    devices: Vec<Device>,
 }
 
 impl Gres for Gpus {
+    fn configure(&mut self, settings: &Settings) -> Result<(), String> {
+        self.options = settings.parse()?;
+        self.options.cuda.complete()?;
+        card::check_naming(&self.options)
+    }
+
     fn discover(&mut self, facts: &Facts) -> Inventory {
-        let devices = if facts.emulated() {
-            emulated(facts.declared())
-        } else {
-            let declared = facts.declared();
-            let device = |gpu: &muster_sdk::gres::Gpu| Device {
-                index: gpu.index(),
-                id: gpu.uuid(),
-                model: Some(model_name(&gpu.model(), &declared)),
-            };
-            facts.gpus().iter().map(device).collect()
-        };
-        self.node_has_any = !devices.is_empty();
-        Inventory { devices, features: Vec::new() }
-    }
-
-    /// The run of free GPUs with the closest indices, since neighbours tend to share a bus.
-    fn pick(&mut self, free: &[Device], count: usize) -> Vec<u32> {
-        let mut indices: Vec<u32> = free.iter().map(|device| device.index).collect();
-        indices.sort_unstable();
-        let runs = indices.windows(count.max(1));
-        runs.min_by_key(|run| run[run.len() - 1] - run[0]).unwrap_or_default().to_vec()
-    }
-
-    fn environment(&mut self, devices: &[Device]) -> Vec<(String, Option<String>)> {
-        let list = devices.iter().map(|device| device.index.to_string()).collect::<Vec<_>>().join(",");
-        // Unset, it would show a job that has no GPU all of them.
-        let mut variables = vec![("CUDA_VISIBLE_DEVICES".into(), self.node_has_any.then_some(list))];
-        if !devices.is_empty() {
-            // CUDA's own order is fastest first, and the indices are in PCI order.
-            variables.push(("CUDA_DEVICE_ORDER".into(), Some("PCI_BUS_ID".into())));
+        let mut inventory = Inventory { claims: shares::RESOURCES.map(String::from).into(), ..Inventory::default() };
+        self.cards = if facts.emulated { Card::emulated(facts) } else { Card::all(facts, &self.options) };
+        inventory.devices = self.cards.iter().map(|card| device(card, &self.cards)).collect();
+        if !facts.emulated {
+            for card in self.cards.iter().filter(|card| card.fault.is_none()) {
+                self.options.features.iter().filter_map(|template| card.fill(template)).for_each(|feature| inventory.feature(feature));
+            }
+            declarations::compare(facts, &self.cards, &self.options.features, &mut inventory);
         }
+        shares::add(facts, &self.cards, &mut inventory);
+        inventory.options.push(self.options.cuda.support(&self.cards));
+        self.devices.clone_from(&inventory.devices);
+        inventory
+    }
+
+    fn pick(&mut self, choice: &Choice) -> Vec<u32> {
+        if choice.free.iter().any(|device| device.part_of.is_some()) { shares::pick(choice) } else { pick::connected(choice) }
+    }
+
+    fn environment(&mut self, grant: &Grant) -> Variables {
+        let mut variables = visibility::variables(&self.cards, grant, self.options.uuids);
+        variables.extend(shares::variables(&self.devices, grant));
         variables
     }
 }
 
-fn emulated(declared: Vec<Declared>) -> Vec<Device> {
-    let given: Vec<u32> = declared.iter().flat_map(|gpus| gpus.indices.clone()).collect();
-    let mut unused = (0..).filter(|index| !given.contains(index));
-    let mut devices = Vec::new();
-    for Declared { model, count, indices } in declared {
-        for index in indices.into_iter().chain(&mut unused).take(count.min(MAX_DECLARED) as usize) {
-            devices.push(Device { index, id: format!("emulated-{index}"), model: model.clone() });
-        }
+fn device(card: &Card, all: &[Card]) -> Device {
+    // CUDA cannot use NVLink from a MIG instance.
+    let whole = |card: &&Card| card.profile.is_none();
+    let peers = all.iter().filter(whole).filter(|peer| whole(&card) && peer.index != card.index);
+    let links = peers.map(|peer| (peer.index, links_between(&card.gpu, &peer.gpu))).filter(|(_, count)| *count > 0);
+    Device {
+        model: card.kind.clone(),
+        files: card.files.clone(),
+        links: links.collect(),
+        fault: card.fault.clone(),
+        ..Device::new(GPU, card.index, &card.uuid).in_slot(&card.gpu.slot)
     }
-    devices
 }
 
-/// `NVIDIA A100-SXM4-80GB` becomes `a100`, if that is declared, and else `nvidia_a100-sxm4-80gb`.
-fn model_name(product: &str, declared: &[Declared]) -> String {
-    let full = product.to_lowercase().replace(' ', "_");
-    let is_whole_words = |short: &&String| {
-        let bordered = |name: &str| format!("_{}_", name.to_lowercase().replace('-', "_"));
-        bordered(&full).contains(&bordered(short))
-    };
-    declared.iter().filter_map(|gpus| gpus.model.as_ref()).find(is_whole_words).cloned().unwrap_or(full)
+/// Those that run straight to the peer, or else those that run to a switch that the peer reaches too.
+fn links_between(gpu: &Gpu, peer: &Gpu) -> u32 {
+    let count = |leads_there: &dyn Fn(&String) -> bool| gpu.links.iter().filter(|end| leads_there(end)).count() as u32;
+    match count(&|end| *end == peer.slot.address) {
+        0 => count(&|end| end == "switch" && peer.links.contains(end)),
+        direct => direct,
+    }
 }
 
 muster_sdk::export_gres!(Gpus::default());
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn declared(model: &str, count: u64, indices: &[u32]) -> Declared {
-        Declared { model: Some(model.into()), count, indices: indices.to_vec() }
-    }
-
-    #[test]
-    fn a_declared_model_names_only_the_cards_that_it_describes() {
-        let site = [declared("a10", 1, &[]), declared("a100", 1, &[])];
-        assert_eq!(model_name("NVIDIA A100-SXM4-80GB", &site), "a100");
-        assert_eq!(model_name("NVIDIA GeForce RTX 3090", &site), "nvidia_geforce_rtx_3090");
-    }
-
-    #[test]
-    fn emulated_gpus_keep_their_numbers_and_the_rest_fill_the_gaps() {
-        let devices = emulated(vec![declared("old", 3, &[]), declared("new", 2, &[1, 5])]);
-        assert_eq!(devices.iter().map(|device| device.index).collect::<Vec<_>>(), [0, 2, 3, 1, 5]);
-    }
-
-    #[test]
-    fn neighbours_are_picked() {
-        let free = emulated(vec![declared("a", 4, &[0, 3, 4, 7])]);
-        assert_eq!(Gpus::default().pick(&free, 2), [3, 4]);
-    }
-}

@@ -1,11 +1,11 @@
 //! Uses the lightest nodes that can hold a job. Among them it takes the lowest switch that can,
 //! the fewest leaves beneath that, and the nodes that it fits most tightly.
 
-mod nodes;
+#[cfg(test)]
+mod job_mix;
 
+use muster_sdk::topology::choose::{Candidate, choose, could_fit, fewest_leaves, idle_cpus};
 use muster_sdk::topology::{Node, Offer, Share, Spread, Switch, Topology};
-use nodes::{Candidate, choose, could_fit};
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// The leaf of every node that is under no switch, and the switch above everything.
@@ -60,7 +60,7 @@ impl Topology for Tree {
     fn place(&self, spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>> {
         // A required node is used whatever it weighs.
         let weight = |node| if spread.required.contains(node) { 0 } else { self.weights[node as usize] };
-        if spread.max_nodes.min(spread.units) == 1 && spread.required.is_empty() && spread.quotas.is_empty() {
+        if spread.max_nodes.min(spread.units) == 1 && spread.required.is_empty() && spread.quotas.is_empty() && spread.segment == 0 {
             let roomy = offers.iter().filter(|offer| offer.units >= spread.units);
             let best = roomy.min_by_key(|offer| (weight(offer.node), offer.idle_cpus))?;
             return Some(vec![Share { node: best.node, units: spread.units }]);
@@ -104,27 +104,6 @@ impl Tree {
         }
         best.map(|(_, shares)| shares)
     }
-}
-
-fn idle_cpus(nodes: &[Candidate]) -> u64 {
-    nodes.iter().map(|candidate| u64::from(candidate.offer.idle_cpus)).sum()
-}
-
-/// Takes the largest leaves until the job fits, then trades the last for the smallest that will do.
-fn fewest_leaves(spread: &Spread, mut leaves: Vec<&[Candidate]>) -> Option<(usize, Vec<Candidate>)> {
-    leaves.sort_by_cached_key(|nodes| {
-        let required = nodes.iter().any(|candidate| spread.required.contains(candidate.offer.node));
-        let wanted = |quota: &&muster_sdk::fit::Quota| {
-            nodes.iter().any(|candidate| quota.nodes.contains(candidate.offer.node))
-        };
-        let room: u64 = nodes.iter().map(|candidate| u64::from(candidate.offer.units)).sum();
-        Reverse((required, spread.quotas.iter().filter(wanted).count(), room, idle_cpus(nodes)))
-    });
-    let counts: Vec<usize> = (1..=leaves.len()).collect();
-    let too_few = counts.partition_point(|&count| !could_fit(spread, &leaves[..count].concat()));
-    let first = leaves[..too_few].concat();
-    let mut completed = leaves[too_few..].iter().rev().map(|last| [&first[..], last].concat());
-    Some((too_few + 1, completed.find(|nodes| could_fit(spread, nodes))?))
 }
 
 muster_sdk::export_topology!(Tree::default());

@@ -1,7 +1,7 @@
 //! Gives each node eight devices. It fails to pick seven, and to describe six.
 
 use muster_sdk::Settings;
-use muster_sdk::gres::{Device, Facts, Gres, Inventory};
+use muster_sdk::gres::{Choice, Device, Facts, Grant, Gres, Inventory, Variables};
 use muster_test_faults::Faulty;
 
 struct Plugin(Faulty);
@@ -12,16 +12,16 @@ impl Gres for Plugin {
     }
 
     fn discover(&mut self, _: &Facts) -> Inventory {
-        let devices = (0..8).map(|index| Device { index, id: format!("w{index}"), model: None });
-        Inventory { devices: devices.collect(), features: vec!["widgets".into()] }
+        let devices = (0..8).map(|index| Device::new("faulty-gres", index, format!("w{index}")));
+        Inventory { devices: devices.collect(), features: vec!["widgets".into()], ..Inventory::default() }
     }
 
-    fn pick(&mut self, free: &[Device], count: usize) -> Vec<u32> {
-        let astray = self.0.meet(count == 7);
-        free.iter().rev().take(count).map(|device| device.index + 1000 * u32::from(astray)).collect()
+    fn pick(&mut self, Choice { free, count, .. }: &Choice) -> Vec<u32> {
+        let astray = self.0.meet(*count == 7);
+        free.iter().rev().take(*count as usize).map(|device| device.index + 1000 * u32::from(astray)).collect()
     }
 
-    fn environment(&mut self, devices: &[Device]) -> Vec<(String, Option<String>)> {
+    fn environment(&mut self, Grant { devices, .. }: &Grant) -> Variables {
         let name = if self.0.meet(devices.len() == 6) { "A=B" } else { "WIDGETS" };
         vec![(name.into(), Some(devices.iter().map(|device| device.id.as_str()).collect()))]
     }

@@ -1,6 +1,5 @@
 //! Lays a step out on what its job holds.
 
-use crate::start::ranges;
 use muster_model::plan::merge;
 use muster_model::*;
 use std::collections::HashMap;
@@ -9,12 +8,14 @@ use std::collections::HashMap;
 struct Room<'a> {
     whole: &'a NodeShare,
     cpus: Vec<u32>,
+    /// How many of those each CPU that the step asks for takes.
+    threads: u32,
     memory_mib: u64,
     gres: Vec<GresShare>,
 }
 
 impl<'a> Room<'a> {
-    fn left_by(whole: &'a NodeShare, others: &[(&Step, &StepShare)]) -> Self {
+    fn left_by(whole: &'a NodeShare, threads: u32, others: &[(&Step, &StepShare)]) -> Self {
         let is_taken = |cpu: &u32| {
             others
                 .iter()
@@ -36,7 +37,7 @@ impl<'a> Room<'a> {
                 free.devices.retain(|device| !used.devices.contains(device));
             }
         }
-        Self { whole, cpus, memory_mib: whole.memory_mib.saturating_sub(used_memory), gres }
+        Self { whole, cpus, threads, memory_mib: whole.memory_mib.saturating_sub(used_memory), gres }
     }
 
     fn count(&self, asked: &GresRequest) -> u64 {
@@ -64,6 +65,8 @@ pub struct Planned<'a> {
     request: &'a StepRequest,
     allocation: &'a Allocation,
     pub cpus_per_task: u32,
+    /// For a step of whole cores, the CPUs in a core of each of the job's nodes.
+    threads: Vec<u32>,
     /// The job's nodes that it may use, by position, with those that it must use first.
     candidates: Vec<usize>,
     required: usize,
@@ -81,6 +84,7 @@ impl<'a> Planned<'a> {
         job: &Job,
         allocation: &'a Allocation,
         asked: &JobRequest,
+        cpus_per_core: impl Fn(&str) -> u32,
     ) -> Result<Self, Refusal> {
         let positions: HashMap<&str, usize> =
             allocation.nodes.iter().map(|share| share.node.as_str()).zip(0..).collect();
@@ -149,7 +153,10 @@ impl<'a> Planned<'a> {
         listed.truncate(if is_arbitrary { tasks as usize } else { 0 });
         let nodes = NodeCount { min: nodes.min.min(tasks), max: widest.min(tasks) };
         let overcommit = request.overcommit || asked.overcommit == Some(true);
+        let whole_cores = request.whole_cores.unwrap_or(asked.threads_per_core == Some(1));
+        let cored = allocation.nodes.iter().filter(|_| whole_cores);
         let planned = Self {
+            threads: cored.map(|share| cpus_per_core(&share.node).max(1)).collect(),
             request,
             allocation,
             cpus_per_task,
@@ -175,7 +182,7 @@ impl<'a> Planned<'a> {
         let mut rooms = Vec::new();
         for (order, &at) in self.candidates.iter().enumerate() {
             let whole = &self.allocation.nodes[at];
-            let room = Room::left_by(whole, others.get(whole.node.as_str()).map_or(&[], Vec::as_slice));
+            let room = Room::left_by(whole, self.threads.get(at).copied().unwrap_or(1), others.get(whole.node.as_str()).map_or(&[], Vec::as_slice));
             match self.capacity(&room) {
                 0 if order < self.required => return None,
                 0 => {}
@@ -230,7 +237,7 @@ impl<'a> Planned<'a> {
     ) -> Option<StepShare> {
         let for_tasks = ranks.len().saturating_mul(self.cpus_per_task as usize);
         if self.request.exact {
-            room.cpus.truncate(for_tasks);
+            room.cpus.truncate(for_tasks.saturating_mul(room.threads as usize));
         }
         let memory_mib = match self.request.memory {
             Some(Memory::PerNode(mib)) if mib > 0 => mib,
@@ -243,7 +250,7 @@ impl<'a> Planned<'a> {
         (!self.owns_memory() || memory_mib <= room.memory_mib).then(|| StepShare {
             node: room.whole.node.clone(),
             ranks: ranks.into_iter().map(|rank| first_rank + rank).collect(),
-            cpu_ids: ranges(room.cpus),
+            cpu_ids: cpu_ranges(room.cpus),
             memory_mib,
             gres: if self.request.gres.is_some() { gres } else { room.whole.gres.clone() },
         })
@@ -258,7 +265,7 @@ impl<'a> Planned<'a> {
         let by_cpus = match room.cpus.len() as u64 {
             free if free < room.whole.cpus.into() && !self.request.exact => 0,
             1.. if self.overcommit => u64::MAX,
-            free => free / u64::from(self.cpus_per_task),
+            free => free / u64::from(room.threads) / u64::from(self.cpus_per_task),
         };
         let by_gres =
             self.request.gres.iter().flatten().filter(|asked| asked.count > 0).map(|asked| {
@@ -327,6 +334,7 @@ impl<'a> Planned<'a> {
                 request: &request,
                 candidates: self.candidates.clone(),
                 listed: self.listed.clone(),
+                threads: self.threads.clone(),
                 ..*self
             }
             .place(&[], 0)

@@ -18,7 +18,7 @@ fn job() -> Job {
 /// None if it has to wait.
 fn place(request: &StepRequest, running: &[&Step]) -> Result<Option<Step>, RefusalCode> {
     let (job, asked) = (job(), JobRequest { tasks: Some(6), ..JobRequest::default() });
-    let planned = Planned::new(request, &job, job.allocation.as_ref().unwrap(), &asked)
+    let planned = Planned::new(request, &job, job.allocation.as_ref().unwrap(), &asked, |_| 2)
         .map_err(|refusal| refusal.code)?;
     Ok(planned.place(running, 0).map(|nodes| Step {
         id: StepId { run: job.run(), number: 0 },
@@ -122,4 +122,11 @@ fn a_step_that_could_never_fit_is_refused_for_what_it_lacks() {
         assert_eq!(place(&request, &[]), Err(code), "{request:?}");
     }
     assert_eq!(started(&StepRequest { overcommit: true, ..tasks(13) }, &[]).tasks(), 13);
+}
+
+#[test]
+fn a_step_of_whole_cores_takes_every_thread_of_each() {
+    let request = StepRequest { exact: true, whole_cores: Some(true), ..tasks(1) };
+    assert_eq!(started(&request, &[]).nodes[0].cpu_ids, [(8, 9)]);
+    assert_eq!(place(&StepRequest { tasks: Some(7), ..request }, &[]), Err(RefusalCode::StepCpus));
 }

@@ -2,15 +2,16 @@
 
 use super::Pass;
 use super::mirror::Mirror;
-use crate::{GresPlugin, PluginError};
-use muster_model::GresShare;
-use muster_model::plan::{FIRST_GRES, GresPool, ResourceName, Start, merge};
+use crate::{GresPlugin, NodeDevice, PluginError};
+use muster_fit::CPUS;
+use muster_model::plan::{FIRST_GRES, ResourceName, Start, merge};
+use muster_model::{GresPool, GresShare};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 enum Miss {
-    /// An earlier start of this pass took that model for a request that named none. The next pass
-    /// will know.
+    /// An earlier start of this pass took that model for a request that named none, or a share of
+    /// a device that this one wants whole. The next pass will know.
     Taken,
     Failed(String, PluginError),
 }
@@ -48,19 +49,31 @@ fn assign_one(
             let mut wanted: Vec<_> =
                 mirror.resources.iter().zip(counts).filter(|(_, count)| *count > 0).collect();
             // Named models first: the count for the resource as a whole includes them.
-            wanted.sort_by_key(|(resource, _)| resource.model.is_none());
+            wanted.sort_by_key(|&(resource, _)| (&resource.name, resource.model.is_none()));
             let mut given: Vec<GresShare> = Vec::new();
+            let before = &mirror.pools[share.node as usize];
+            let has_located = before.gres.iter().flat_map(|gres| gres.devices.first()).any(|it| !it.cpus.is_empty());
+            if wanted.is_empty() && !has_located {
+                part.gres.push(given);
+                continue;
+            }
+            let pool = pools.entry(share.node).or_insert_with(|| before.clone());
             for (resource, count) in wanted {
                 let named =
                     given.iter().filter(|share| share.name == resource.name && resource.model.is_none());
                 let count = count.saturating_sub(named.map(|share| share.count).sum());
-                let pool =
-                    pools.entry(share.node).or_insert_with(|| mirror.pools[share.node as usize].clone());
-                for share in pick(pool, plugins, resource, count)? {
-                    pool.take(&share);
+                // A job that has the whole node has both the devices and their parts.
+                let own = given.iter().filter(|share| !shape.exclusive || share.name == resource.name);
+                let mut left = pool.clone();
+                own.for_each(|share| left.take(share));
+                for share in pick(&left, plugins, resource, count, &given)? {
                     merge(&mut given, &share);
                 }
             }
+            given.iter().for_each(|share| pool.take(share));
+            // The core will choose the same, and later starts of this pass should know.
+            let cpus = pool.choose_cpus(&given, shape.usage(node, CPUS, share.units) as u32, node.grain);
+            pool.set_busy(&cpus, true);
             part.gres.push(given);
         }
     }
@@ -72,6 +85,7 @@ fn pick(
     plugins: &[Arc<GresPlugin>],
     resource: &ResourceName,
     mut count: u64,
+    given: &[GresShare],
 ) -> Result<Vec<GresShare>, Miss> {
     let kinds = || {
         pool.gres.iter().filter(|gres| {
@@ -82,7 +96,7 @@ fn pick(
         return Err(Miss::Taken);
     }
     let free: Vec<_> =
-        kinds().flat_map(|gres| pool.free(gres).1.map(move |device| (&gres.model, device))).collect();
+        kinds().flat_map(|gres| pool.free(gres).1.into_iter().map(move |device| NodeDevice::of(gres, device))).collect();
     let mut shares = Vec::new();
     let share = |model: &Option<String>, count, devices| GresShare {
         name: resource.name.clone(),
@@ -90,13 +104,14 @@ fn pick(
         count,
         devices,
     };
-    if count > 0 && !free.is_empty() {
+    if let Some(first) = free.first().filter(|_| count > 0) {
         // A node still lists devices for a moment after their plugin is unloaded.
-        let plugin = plugins.iter().find(|plugin| plugin.name() == resource.name).ok_or(Miss::Taken)?;
+        let plugin = plugins.iter().find(|plugin| plugin.name() == first.plugin).ok_or(Miss::Taken)?;
+        let beside: Vec<_> = pool.devices_of(given).map(|(gres, device)| NodeDevice::of(gres, device)).collect();
         let picked = plugin
-            .pick(&free, free.len().min(count as usize))
+            .pick(&free, free.len().min(count as usize), &beside, pool.busy_cpus.words())
             .map_err(|error| Miss::Failed(plugin.name().into(), error))?;
-        for (model, device) in free.iter().filter(|(_, device)| picked.contains(&device.index)) {
+        for NodeDevice { model, device, .. } in free.iter().filter(|it| picked.contains(&it.device.index)) {
             shares.push(share(model, 1, vec![device.index]));
             count -= 1;
         }

@@ -112,6 +112,8 @@ pub fn wit_spread(spread: &Spread) -> counts::Spread {
         min_nodes: spread.min_nodes,
         max_nodes: spread.max_nodes,
         max_switches: spread.max_switches,
+        segment: spread.segment,
+        blocks: spread.blocks.clone(),
         required: spread.required.words().to_vec(),
         quotas: spread
             .quotas
@@ -127,6 +129,8 @@ fn fit_spread(spread: counts::Spread) -> Spread {
         min_nodes: spread.min_nodes,
         max_nodes: spread.max_nodes,
         max_switches: spread.max_switches,
+        segment: spread.segment,
+        blocks: spread.blocks,
         required: NodeSet::from_words(spread.required),
         quotas: spread
             .quotas

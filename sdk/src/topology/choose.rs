@@ -1,6 +1,7 @@
-//! Choosing nodes, once the switches are settled.
+//! Choosing leaves and nodes, for plugins that differ only in which they consider.
 
-use muster_sdk::topology::{Offer, Share, Spread};
+use super::{Offer, Share, Spread};
+use muster_fit::Quota;
 use std::cmp::Reverse;
 
 #[derive(Clone, Copy)]
@@ -19,8 +20,33 @@ pub fn could_fit(spread: &Spread, candidates: &[Candidate]) -> bool {
     spread.could_fit(&candidates.iter().map(Candidate::share).collect::<Vec<_>>())
 }
 
+pub fn idle_cpus(nodes: &[Candidate]) -> u64 {
+    nodes.iter().map(|candidate| u64::from(candidate.offer.idle_cpus)).sum()
+}
+
+/// Takes the largest leaves until the job fits, then trades the last for the smallest that will do.
+/// Gives how many it took, and their nodes.
+pub fn fewest_leaves(spread: &Spread, mut leaves: Vec<&[Candidate]>) -> Option<(usize, Vec<Candidate>)> {
+    leaves.sort_by_cached_key(|nodes| {
+        let required = nodes.iter().any(|candidate| spread.required.contains(candidate.offer.node));
+        let wanted = |quota: &&Quota| {
+            nodes.iter().any(|candidate| quota.nodes.contains(candidate.offer.node))
+        };
+        let room: u64 = nodes.iter().map(|candidate| u64::from(candidate.offer.units)).sum();
+        Reverse((required, spread.quotas.iter().filter(wanted).count(), room, idle_cpus(nodes)))
+    });
+    let counts: Vec<usize> = (1..=leaves.len()).collect();
+    let too_few = counts.partition_point(|&count| !could_fit(spread, &leaves[..count].concat()));
+    let first = leaves[..too_few].concat();
+    let mut completed = leaves[too_few..].iter().rev().map(|last| [&first[..], last].concat());
+    Some((too_few + 1, completed.find(|nodes| could_fit(spread, nodes))?))
+}
+
 /// The fewest nodes that hold the job, and of those the lightest and then the fullest.
 pub fn choose(spread: &Spread, candidates: Vec<Candidate>) -> Option<Vec<Share>> {
+    if spread.segment > 0 {
+        return in_segments(spread, candidates);
+    }
     let (mut chosen, mut rest): (Vec<_>, Vec<_>) =
         candidates.into_iter().partition(|candidate| spread.required.contains(candidate.offer.node));
     rest.sort_by_key(|candidate| {
@@ -57,6 +83,18 @@ pub fn choose(spread: &Spread, candidates: Vec<Candidate>) -> Option<Vec<Share>>
         chosen.push(*largest);
     }
     let shares = deal(spread.units, chosen);
+    spread.check(&shares).is_ok().then_some(shares)
+}
+
+/// From the blocks that hold the most segments.
+fn in_segments(spread: &Spread, mut candidates: Vec<Candidate>) -> Option<Vec<Share>> {
+    candidates.sort_by_key(|candidate| (candidate.weight, candidate.offer.idle_cpus));
+    let mut blocks = spread.segments(&candidates.iter().map(Candidate::share).collect::<Vec<_>>());
+    blocks.sort_by_key(|segments| Reverse(segments.len()));
+    let mut nodes: Vec<u32> = spread.take_segments(&blocks.concat())?.iter().map(|offer| offer.node).collect();
+    nodes.sort_unstable();
+    candidates.retain(|candidate| nodes.binary_search(&candidate.offer.node).is_ok());
+    let shares = deal(spread.units, candidates);
     spread.check(&shares).is_ok().then_some(shares)
 }
 
