@@ -64,7 +64,7 @@ pub struct Gpu {
     /// Named by its minor number, which follows neither index.
     pub file: String,
     pub slot: Slot,
-    /// For each active NVLink or xGMI link, the PCI address of the GPU or switch at its far end.
+    /// For each active NVLink or xGMI link, the PCI address of the GPU at its far end, or `switch`.
     pub links: Vec<String>,
     /// None unless MIG is on.
     pub instances: Option<Vec<GpuInstance>>,
