@@ -1,4 +1,4 @@
-//! `muster adopt`: lets a login onto a node only while its user has a job there. `pam_exec` calls it.
+//! `muster adopt`: moves a login into its user's job on this node, or refuses it. `pam_exec` calls it.
 
 use anyhow::{Context, Result, bail, ensure};
 use muster_model::{JobFilter, JobState};
@@ -21,6 +21,9 @@ pub struct Command {
     /// The node's muster.sock, since PAM passes no environment on
     #[arg(long, env = "MUSTER_SOCKET", value_name = "PATH")]
     socket: std::path::PathBuf,
+    /// Which of PAM's stacks is calling
+    #[arg(long, env = "PAM_TYPE", hide = true)]
+    phase: Option<String>,
     /// End this process and its descendants once the user has no job here
     #[arg(long, hide = true)]
     watch: Option<i32>,
@@ -28,6 +31,9 @@ pub struct Command {
 
 impl Command {
     pub fn run(self) -> Result<()> {
+        if self.phase.as_deref() == Some("close_session") {
+            return Ok(());
+        }
         let uid = muster_slurm::uid_of_name(&self.user)
             .with_context(|| format!("there is no user {}", self.user))?;
         // Root has to be able to reach a node whose daemon is broken.
@@ -38,11 +44,13 @@ impl Command {
         if let Some(login) = self.watch {
             return watch(Pid::from_raw(login), || has_job_here(&mut client, uid));
         }
-        ensure!(
-            has_job_here(&mut client, uid)?,
-            "Access denied: {} has no running job on this node",
-            self.user
-        );
+        match client.call(&Request::Adopt { uid, pid: getppid().as_raw() })? {
+            Reply::Adopted { is_confined: true } => return Ok(()),
+            Reply::Adopted { is_confined: false } => {}
+            Reply::Refused(refusal) => bail!("Access denied to {}: {}", self.user, refusal.detail),
+            _ => bail!("the daemon did not say whether it took the login"),
+        }
+        // No cgroup will end it with the job.
         let mut watcher = std::process::Command::new(std::env::current_exe()?);
         watcher
             .args(["adopt", "--user", &self.user, "--watch", &getppid().to_string(), "--socket"])

@@ -34,6 +34,8 @@ pub struct Facts {
 
 /// A GPU or a port, as a plugin holds it.
 pub struct Located<T>(pub(crate) T, pub(crate) Slot);
+pub type GpuHandle = Located<muster_model::Gpu>;
+pub type PortHandle = Located<muster_model::Port>;
 
 pub struct GresPlugin {
     resident: Resident<Exports>,

@@ -8,11 +8,11 @@ use crate::spelling::size::Units;
 use crate::spelling::{duration, words};
 use crate::step_row::Named;
 use crate::{json, sacct};
-use muster_model::{HistoryFilter, JobFilter};
+use muster_model::{GpuUse, HistoryFilter, JobFilter};
 
 pub static COMMAND: Command = Command {
     name: "seff",
-    summary: "Show how much of its CPUs and memory a job used.",
+    summary: "Show how much of its CPUs, memory and GPUs a job used.",
     operands: "JOB...",
     options: &[
         &[no_effect("-d --debug", "--json shows the figures behind the report")],
@@ -90,6 +90,24 @@ fn report(row: &JobRow, text: &mut Text) {
     text.line(format_args!("Job Wall-clock time: {}", duration::long(row.elapsed_seconds())));
     text.line(format_args!("Memory Utilized: {}", memory(used_mib)));
     text.line(format_args!("Memory Efficiency: {} of {}", percent(used_mib, given_mib), memory(given_mib)));
+    report_gpus(&row.job.gpu_use, text);
+}
+
+fn report_gpus(gpus: &[GpuUse], text: &mut Text) {
+    let name = |gpu: &GpuUse| format!("{}:{}", gpu.node, gpu.index);
+    let busy: Vec<f64> = gpus.iter().filter_map(GpuUse::busy_percent).collect();
+    if !busy.is_empty() {
+        text.line(format_args!("GPU Efficiency: {}", percent(busy.iter().sum(), 100.0 * busy.len() as f64)));
+    }
+    for gpu in gpus {
+        let busy = gpu.busy_percent().map(|busy| format!("{} busy, ", percent(busy, 100.0))).unwrap_or_default();
+        let (peak, all) = (memory(gpu.peak_memory_mib as f64), memory(gpu.memory_mib as f64));
+        text.line(format_args!("GPU {}: {busy}at most {peak} of {all}", name(gpu)));
+    }
+    let idle: Vec<String> = gpus.iter().filter(|gpu| gpu.was_idle()).map(name).collect();
+    if !idle.is_empty() {
+        text.line(format_args!("WARNING: {} of {} GPUs held but idle: {}", idle.len(), gpus.len(), idle.join(", ")));
+    }
 }
 
 fn percent(part: f64, whole: f64) -> String {

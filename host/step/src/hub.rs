@@ -45,6 +45,7 @@ pub enum Event {
         fatal: bool,
     },
     Notice(String),
+    Remark(String),
     Abort {
         status: i32,
         message: String,
@@ -251,6 +252,7 @@ impl Ear {
                 FromHelper::Started => tell(Event::Started),
                 FromHelper::Ended { rank, exit, fatal } => tell(Event::Ended { rank, exit, fatal }),
                 FromHelper::Notice(notice) => tell(Event::Notice(notice)),
+                FromHelper::Remark(remark) => tell(Event::Remark(remark)),
                 FromHelper::Abort { status, message } => tell(Event::Abort { status, message }),
                 FromHelper::Contribution(bytes) => {
                     self.contributions[helper].push_back(bytes);

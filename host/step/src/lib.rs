@@ -5,12 +5,14 @@
 
 pub mod link;
 
+mod binding;
 mod brief;
 mod hub;
 mod labels;
 mod message;
 mod work;
 
+pub use binding::*;
 pub use brief::*;
 pub use hub::{Event, Hub, Streams, Venue};
 pub use labels::Labels;

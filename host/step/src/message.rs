@@ -38,6 +38,8 @@ pub enum FromHelper {
     },
     /// For the user to read.
     Notice(String),
+    /// The same, of something that is no error.
+    Remark(String),
     /// Every helper's nth is answered with `Gathered`.
     Contribution(Bytes),
     Abort {

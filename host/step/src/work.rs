@@ -28,6 +28,8 @@ pub struct Payload {
 pub struct Work {
     /// For each part, the rules of which the first that matches gives a task its command.
     pub commands: Vec<Vec<CommandRule>>,
+    /// For each part.
+    pub bindings: Vec<crate::Binding>,
     /// `NAME=value` entries, each ended by a NUL.
     pub environment: Bytes,
     /// The job's node and task counts stay as they are in `environment`.
@@ -155,14 +157,17 @@ pub enum GpuBinding {
     Shared(u32),
     /// A bit for each GPU, and a mask for each task in turn.
     Masks(Vec<u64>),
+    /// Those beside the task's CPUs, or all if none is.
+    Closest,
 }
 
 impl GpuBinding {
     /// For the node's `task`th task. If there are too few, it begins again with the first.
-    pub fn pick(&self, gpus: &[u32], task: usize) -> Vec<u32> {
+    pub fn pick(&self, gpus: &[u32], task: usize, is_beside: impl Fn(u32) -> bool) -> Vec<u32> {
         let count = gpus.len().max(1);
         let is_shown = |at: usize| match self {
             Self::AsJob | Self::All => true,
+            Self::Closest => is_beside(gpus[at]) || !gpus.iter().any(|&gpu| is_beside(gpu)),
             &Self::PerTask(each) => (at + count - task * each as usize % count) % count < each as usize,
             &Self::Shared(tasks) => at == task / tasks.max(1) as usize % count,
             Self::Masks(masks) => {
@@ -179,11 +184,12 @@ mod tests {
 
     #[test]
     fn each_binding_deals_the_gpus_out_and_starts_over_when_they_run_short() {
-        let dealt = |binding: GpuBinding| [0, 1, 2].map(|task| binding.pick(&[4, 5, 6, 7], task));
+        let dealt = |binding: GpuBinding| [0, 1, 2].map(|task| binding.pick(&[4, 5, 6, 7], task, |gpu| gpu as usize / 2 == task + 2));
         assert_eq!(dealt(GpuBinding::PerTask(2)), [[4, 5], [6, 7], [4, 5]]);
         assert_eq!(dealt(GpuBinding::Shared(2)), [[4], [4], [5]]);
         assert_eq!(dealt(GpuBinding::Masks(vec![0b1001, 0b0110])), [[4, 7], [5, 6], [4, 7]]);
-        assert!(GpuBinding::PerTask(1).pick(&[], 3).is_empty());
+        assert_eq!(dealt(GpuBinding::Closest), [&[4, 5][..], &[6, 7], &[4, 5, 6, 7]]);
+        assert!(GpuBinding::PerTask(1).pick(&[], 3, |_| true).is_empty());
     }
 
     #[test]

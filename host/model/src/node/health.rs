@@ -1,12 +1,8 @@
 //! What is wrong with a node, and which options it can serve.
 
-use super::{Hardware, Outage};
-use crate::Timestamp;
+use super::Hardware;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-
-/// Who drains a node that is unfit. Only such a drain ends by itself.
-const HARDWARE: &str = "hardware";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -71,15 +67,6 @@ impl Hardware {
     pub fn serves(&self, options: &BTreeMap<String, String>) -> bool {
         options.iter().all(|(option, value)| self.objection(option, value).is_none())
     }
-
-    /// Drains a node that is unfit, and resumes it once it is not. Anyone else's drain is left alone.
-    pub fn settle_outage(&self, outage: &mut Option<Outage>, now: Timestamp) {
-        let reason = self.health.unfit.as_ref();
-        outage.take_if(|outage| outage.by == HARDWARE && Some(&outage.reason) != reason);
-        if let (None, Some(reason)) = (&outage, reason) {
-            *outage = Some(Outage { down: false, reason: reason.clone(), by: HARDWARE.into(), since: now });
-        }
-    }
 }
 
 /// Why none of these nodes can serve a job's options, with a line for each reason. None if one can.
@@ -97,26 +84,4 @@ pub fn explain_options<'a>(
         let lines: String = reasons.into_iter().take(MAX_REASONS).map(line).collect();
         (!lines.is_empty()).then(|| format!("--{option}={value}.{lines}"))
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_unfit_node_drains_and_returns_but_an_administrators_drain_stays() {
-        let unfit = Hardware { health: Health { unfit: Some("3 of 4".into()), ..Health::default() }, ..Hardware::default() };
-        let mut outage = None;
-        unfit.settle_outage(&mut outage, Timestamp(1));
-        unfit.settle_outage(&mut outage, Timestamp(2));
-        assert_eq!(outage.as_ref().map(|outage| (&*outage.reason, outage.since)), Some(("3 of 4", Timestamp(1))));
-        Hardware::default().settle_outage(&mut outage, Timestamp(3));
-        assert_eq!(outage, None);
-
-        let by_hand = Some(Outage { down: false, reason: "fans".into(), by: "root".into(), since: Timestamp(4) });
-        outage.clone_from(&by_hand);
-        unfit.settle_outage(&mut outage, Timestamp(5));
-        Hardware::default().settle_outage(&mut outage, Timestamp(6));
-        assert_eq!(outage, by_hand);
-    }
 }

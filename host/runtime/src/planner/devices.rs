@@ -62,8 +62,8 @@ fn assign_one(
                 let named =
                     given.iter().filter(|share| share.name == resource.name && resource.model.is_none());
                 let count = count.saturating_sub(named.map(|share| share.count).sum());
-                // A job that has the whole node has both the devices and their parts.
-                let own = given.iter().filter(|share| !shape.exclusive || share.name == resource.name);
+                // One job may have both a device and its parts, as it does if it has the whole node.
+                let own = given.iter().filter(|share| share.name == resource.name);
                 let mut left = pool.clone();
                 own.for_each(|share| left.take(share));
                 for share in pick(&left, plugins, resource, count, &given)? {

@@ -35,7 +35,7 @@ impl Devices {
             let count = count.unwrap_or(files.len().max(1) as u64);
             let index = |file: &String| file.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
             let indices = files.iter().filter_map(index).collect();
-            let gres = DeclaredGres { name, model, count, indices };
+            let gres = DeclaredGres { name, model, count, indices, files: Vec::new() };
             entries.push(Entry { place: line.head().place.clone(), nodes, gres });
         }
         Ok(Self(entries))
@@ -66,7 +66,7 @@ impl Devices {
             if let Some(entry) = entries.first() {
                 notes.add(&entry.place, format!("{found} of {name} here, but slurm.conf's {count} are used"));
             }
-            merge(&mut all, DeclaredGres { name, model, count, indices: Vec::new() });
+            merge(&mut all, DeclaredGres { name, model, count, ..DeclaredGres::default() });
         }
         for entry in
             here.filter(|entry| entry.nodes.is_some() && !declared.iter().any(|g| describes(entry, g)))

@@ -1,5 +1,6 @@
 //! `srun`.
 
+mod binding;
 mod options;
 mod request;
 pub mod rsh;
@@ -54,7 +55,7 @@ fn main(args: Vec<String>) -> Outcome {
     check_agreement(&parts)?;
     parts.iter_mut().try_for_each(request::take_hostfile)?;
     let (work, ends) = work::read(&whole, job.is_none())?;
-    parts.iter().try_for_each(|part| work::command(part).map(drop))?;
+    parts.iter().try_for_each(|part| work::command(part).and(binding::read(part)).map(drop))?;
     let manner = manner(&whole, &work, job.is_some())?;
     let inbox = Inbox::new(watch::SIGNALS)?;
     let daemon = Daemon::new(&whole, "srun: error: Unable to allocate resources: ")?;
@@ -103,13 +104,14 @@ impl Srun {
         for (offset, given) in (0..).zip(&self.parts) {
             let step =
                 if own.is_some() { request::whole_job(given) } else { request::within_job(given, lead) }?;
-            let binding = request::gpu_binding(given, &step)?;
+            let gpus = request::gpu_binding(given, &step)?;
             let implied = (is_het && self.parts.len() > 1).then_some(offset);
             for het_offset in
                 request::het_groups(given)?.map_or(vec![implied], |all| all.into_iter().map(Some).collect())
             {
-                parts.push((muster_model::StepRequest { het_offset, ..step.clone() }, binding.clone()));
+                parts.push((muster_model::StepRequest { het_offset, ..step.clone() }, gpus.clone()));
                 work.commands.push(work::command(given)?);
+                work.bindings.push(binding::read(given)?);
             }
         }
         let named = (own.is_none() && self.ends.name_files())
@@ -169,6 +171,7 @@ fn manner(given: &Given, work: &Work, is_in_job: bool) -> Result<Manner, Failure
         is_terminal: work.terminal.is_some(),
         is_silent: false,
         awaits_record: is_in_job,
+        asks_why: true,
     })
 }
 

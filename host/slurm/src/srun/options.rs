@@ -12,7 +12,7 @@ pub const OPTIONS: &[Opt] = &[
     no_effect("--compress [=TYPE]", NO_BROADCAST),
     works(
         "--cpu-bind --cpu_bind =TYPE $SLURM_CPU_BIND",
-        "`none` works. Any other type warns, since tasks are not bound to cores.",
+        "`none`, `threads`, `cores`, `sockets`, `ldoms`, `map_cpu:LIST`, `mask_cpu:LIST`, `map_ldom:LIST` or `mask_ldom:LIST`, and `verbose`.",
     ),
     works("-X --disable-status $SLURM_DISABLE_STATUS", "Pass Ctrl-C straight to the tasks."),
     refused("--epilog =PROGRAM $SLURM_EPILOG", NO_SCRIPTS),

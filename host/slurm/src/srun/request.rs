@@ -123,6 +123,7 @@ pub fn within_job(given: &Given, lead: &str) -> Result<StepRequest, Failure> {
         exact: cpus_per_task.is_some() || given.last_of(&["exact", "exclusive"]).is_some(),
         overlap: given.has("overlap") || is_launcher,
         overcommit: given.has("overcommit"),
+        whole_cores: super::binding::read(given)?.one_thread,
     })
 }
 
@@ -186,10 +187,7 @@ pub fn gpu_binding(given: &Given, step: &StepRequest) -> Result<GpuBinding, Fail
         let (kind, list) = text.split_once(':').unwrap_or((text, ""));
         match kind {
             "" => Ok(implied),
-            "closest" => {
-                warn("--gpu-bind=closest has no effect: tasks are not bound to cores");
-                Ok(implied)
-            }
+            "closest" => Ok(GpuBinding::Closest),
             "none" => Ok(GpuBinding::All),
             "per_task" => positive(list).map(GpuBinding::PerTask),
             "single" => positive(list).map(GpuBinding::Shared),

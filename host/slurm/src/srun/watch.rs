@@ -1,5 +1,6 @@
 //! Watching over a step that has started: passing signals on, and saying how its tasks end.
 
+use super::task_env;
 use super::terminal::{self, Raw};
 use crate::cli::{Failure, say};
 use crate::salloc::waiting::{Happening, Inbox};
@@ -43,6 +44,8 @@ pub struct Manner {
     pub is_silent: bool,
     /// It returns only once the controller has the step's end, so that the next step finds room.
     pub awaits_record: bool,
+    /// It does so too if a task was killed.
+    pub asks_why: bool,
 }
 
 struct Watch<'a> {
@@ -107,7 +110,9 @@ impl<'a> Watch<'a> {
     fn run(&mut self, inbox: &Inbox) -> Result<(), Failure> {
         let (mut is_finished, mut recorded, mut leave_at) = (false, None::<Vec<Step>>, None);
         let mut check_at = Some(Instant::now() + SILENCE);
-        while !is_finished || (self.manner.awaits_record && recorded.is_none()) {
+        // Only the record says whether it was for want of memory that a task was killed.
+        let was_killed = |watch: &Self| watch.exit.status() == Exit::Signal(Signal::SIGKILL as u8).status() && !watch.is_terminating;
+        while !is_finished || ((self.manner.awaits_record || self.manner.asks_why && was_killed(self)) && recorded.is_none()) {
             let is_due = |time: &mut Option<Instant>| time.take_if(|time| *time <= Instant::now()).is_some();
             if is_due(&mut self.name_at) {
                 self.name_failures();
@@ -131,6 +136,7 @@ impl<'a> Watch<'a> {
                 Some(Happening::Step(event)) => self.on_event(event),
                 Some(Happening::Signal(signal)) => self.on_signal(signal)?,
                 Some(Happening::Reply(Ok(Reply::StepEnded(world)))) => {
+                    self.name_memory_kills(&world);
                     (recorded, leave_at) = (Some(world), Some(Instant::now() + LAST_WORDS));
                 }
                 Some(Happening::Reply(Ok(Reply::Over(job)))) if self.raw.is_none() => {
@@ -148,6 +154,7 @@ impl<'a> Watch<'a> {
             Event::Started => self.started += 1,
             Event::Ended { rank, exit, fatal } => self.on_end(rank, exit, fatal),
             Event::Notice(notice) => self.say(format!("error: {notice}")),
+            Event::Remark(remark) => self.say(remark),
             Event::Abort { .. } if self.is_terminating => {}
             Event::Abort { status, message } => {
                 self.say(format!("error: {message}"));
@@ -258,6 +265,13 @@ impl<'a> Watch<'a> {
                 if ranks.len() > 1 { "s" } else { "" },
                 ranges(runs)
             ));
+        }
+    }
+
+    fn name_memory_kills(&mut self, world: &[Step]) {
+        let kills = world.iter().filter_map(|step| step.usage).sum::<muster_model::Usage>().oom_kills;
+        if kills > 0 {
+            self.say(format!("error: {}", task_env::oom_notice(kills, &self.id())));
         }
     }
 

@@ -1,6 +1,6 @@
 //! From `srun`'s options to what the nodes are asked to do, and to `srun`'s own end of the streams.
 
-use crate::cli::{Failure, Given, warn};
+use crate::cli::{Failure, Given};
 use crate::salloc::held::{Held, current_dir};
 use crate::spelling::{Cause, items, range};
 use crate::{allocation, job_env, job_files, sbatch, task_env};
@@ -35,10 +35,6 @@ pub fn read(given: &Given, is_new_job: bool) -> Result<(Work, Ends), Failure> {
     for entry in ["chdir", "time", "open-mode"].iter().filter_map(|name| given.entry(name)) {
         entry.read(|value| allocation::set(&mut asked, entry.name, value))?;
     }
-    let is_unbound = |word: &str| ["none", "no", "q", "quiet", "v", "verbose"].contains(&word);
-    if given.get("cpu-bind").is_some_and(|list| !items(list).all(is_unbound)) {
-        warn("--cpu-bind has no effect: tasks are not bound to cores");
-    }
     let terminal = given.has("pty").then(super::terminal::size).flatten();
     if given.has("pty") && terminal.is_none() {
         crate::cli::say("error: Not using a pseudo-terminal, disregarding --pty option");
@@ -56,6 +52,7 @@ pub fn read(given: &Given, is_new_job: bool) -> Result<(Work, Ends), Failure> {
     let is_launcher = given.has("external-launcher");
     let work = Work {
         commands: Vec::new(),
+        bindings: Vec::new(),
         environment: sbatch::select_exports(given, own)?.entries.into(),
         keep_job_variables: given.has("preserve-env") || is_launcher,
         work_dir: asked.work_dir.map_or_else(current_dir, Ok)?,
