@@ -160,3 +160,40 @@ fn a_node_that_cannot_confine_runs_jobs_and_says_so() {
     assert_contains(&said, "problem: n1: cannot confine jobs: the node does not run as root");
     assert!(!is_well);
 }
+
+#[test]
+fn a_small_job_keeps_to_its_cores_numa_node() {
+    if !std::path::Path::new("/sys/devices/system/node/node1/cpu1").exists() || confined(Vec::new(), "").is_none() {
+        return skip("it needs a confined node whose second CPU is on a second NUMA node").unwrap_or(());
+    }
+    let cluster = Cluster::up([""; 0]);
+    let nodes = |memory: &str| cluster.sh(&format!("srun --mem={memory} grep Mems_allowed_list /proc/self/status | cut -f2"));
+    assert_eq!([nodes("100M"), nodes("0")], [cluster.sh("cat /sys/devices/system/node/online | cut -c1"), cluster.sh("cat /sys/devices/system/node/online")]);
+}
+
+#[test]
+fn under_v2_a_node_makes_room_in_a_cgroup_of_its_own_and_in_no_other() {
+    let is_in_root = std::fs::read_to_string("/proc/self/cgroup").unwrap() == "0::/\n";
+    let Some((_machine, cluster, _)) = is_in_root.then(|| confined(Vec::new(), "")).unwrap_or_else(|| skip("it needs the root cgroup of v2")) else { return };
+    let unit = tempfile::Builder::new().prefix("muster-unit-").tempdir_in("/sys/fs/cgroup").unwrap().keep();
+    let (config, enter) = (cluster.dir().join("muster.toml"), format!("echo $$ > {}/cgroup.procs", unit.display()));
+    let start_node = || cluster.start(&format!("{enter}; exec musterd node --name n1 --config {} 2> /dev/null", config.display()));
+    cluster.kill(&["node-n1", "keeper-n1"]);
+
+    let stranger = cluster.start(&format!("{enter}; echo $$ > stranger; exec sleep 600"));
+    cluster.pid_in("stranger");
+    let node = start_node();
+    expect("it says why", true, || doctor(&cluster).0.contains("run it in a systemd unit with Delegate=yes"));
+    drop((stranger, node));
+    cluster.kill(&["keeper-n1"]);
+
+    let _node = start_node();
+    for _ in ["the first keeper", "its successor, born where that moved the daemon"] {
+        expect("it confines", true, || doctor(&cluster).0.contains("confined by cgroup v2"));
+        let group = cluster.batch("--requeue", "cat /proc/self/cgroup");
+        assert!(group.starts_with(&format!("0::/{}/muster-n1", unit.file_name().unwrap().display())), "{group}");
+        cluster.kill(&["keeper-n1"]);
+    }
+    cluster.down();
+    succeed(std::process::Command::new("find").arg(&unit).args(["-depth", "-type", "d", "-delete"]));
+}
