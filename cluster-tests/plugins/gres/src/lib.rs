@@ -17,8 +17,14 @@ impl Gres for Plugin {
     }
 
     fn pick(&mut self, Choice { free, count, .. }: &Choice) -> Vec<u32> {
-        let astray = self.0.meet(*count == 7);
-        free.iter().rev().take(*count as usize).map(|device| device.index + 1000 * u32::from(astray)).collect()
+        let count = *count as usize;
+        let astray = self.0.meet(count == 7);
+        free.iter()
+            .rev()
+            .cycle()
+            .take(if astray { count * self.0.bulk() } else { count })
+            .map(|device| device.index + 1000 * u32::from(astray))
+            .collect()
     }
 
     fn environment(&mut self, Grant { devices, .. }: &Grant) -> Variables {
@@ -27,4 +33,4 @@ impl Gres for Plugin {
     }
 }
 
-muster_sdk::export_gres!(Plugin(Faulty::default()));
+muster_sdk::export_gres!(Plugin(Faulty::default()), muster_test_faults::manifest());
