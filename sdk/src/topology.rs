@@ -38,7 +38,7 @@ pub trait Topology {
     fn place(&self, spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>>;
 }
 
-/// A placement from the first offers that will do. It heeds required nodes and quotas, and not switches.
+/// A placement from the first offers that will do. It heeds required nodes, quotas and segments, and not switches.
 pub fn take_in_order(spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>> {
     let all: Vec<_> = offers.iter().map(|offer| Share { node: offer.node, units: offer.units }).collect();
     let counts: Vec<usize> = (0..=all.len()).collect();

@@ -53,6 +53,7 @@ pub struct Surveyor {
     nvidia: nvidia::Prober,
     roll: roll::Roll,
     meter: power::Meter,
+    tmp_mib: u64,
 }
 
 impl Surveyor {
@@ -60,7 +61,7 @@ impl Surveyor {
     /// kept in `memory`, so that they keep their indices under the next surveyor.
     pub fn new(root: Root, program: PathBuf, memory: Option<PathBuf>) -> Self {
         let (processors, meter) = Default::default();
-        Self { roll: roll::Roll::open(&root, memory), root, processors, nvidia: nvidia::Prober::new(program), meter }
+        Self { roll: roll::Roll::open(&root, memory), root, processors, nvidia: nvidia::Prober::new(program), meter, tmp_mib: 0 }
     }
 
     /// Blocks, though not for longer than NVML is given. It resets the calling thread's CPU affinity.
@@ -73,13 +74,18 @@ impl Surveyor {
         let samples = [nvidia.samples, amd.samples].concat();
         let scratch = nix::sys::statvfs::statvfs(tmp_dir);
         problems.extend(scratch.err().map(|error| format!("cannot measure {}: {}", tmp_dir.display(), error.desc())));
+        // On ZFS the size moves with every write, and each change has the controller think again.
+        let tmp_mib = scratch.map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
+        if tmp_mib.abs_diff(self.tmp_mib) > self.tmp_mib / 50 {
+            self.tmp_mib = tmp_mib;
+        }
         let (cpu_model, cpus) = self.processors.look(root);
         let machine = Machine {
             cpu_model,
             cpus,
             numa_nodes: processors::numa_nodes(root),
             memory_mib: kib_in(root.path("/proc/meminfo"), "MemTotal").unwrap_or(0) >> 10,
-            tmp_mib: scratch.map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20),
+            tmp_mib: self.tmp_mib,
             gpus: name_switches(root, gpus),
             ports,
             problems,

@@ -42,6 +42,12 @@ impl GpuUse {
     /// Below this mean, a GPU did no work worth holding it for.
     const IDLE_PERCENT: f64 = 1.0;
 
+    pub fn add(&mut self, busy_percent: Option<u32>, used_mib: u64, memory_mib: u64) {
+        self.samples = self.samples.saturating_add(1);
+        self.busy_percents = self.busy_percents.into_iter().chain(busy_percent.map(u64::from)).reduce(u64::saturating_add);
+        (self.peak_memory_mib, self.memory_mib) = (self.peak_memory_mib.max(used_mib), memory_mib);
+    }
+
     pub fn busy_percent(&self) -> Option<f64> {
         Some(self.busy_percents? as f64 / f64::from(self.samples.max(1)))
     }

@@ -62,13 +62,9 @@ impl Command {
 
 fn findings(node: &NodeView) -> Vec<(Kind, String)> {
     let health = &node.hardware.health;
-    let mut problems = health.warnings.clone();
+    let mut problems = health.problems();
     problems.extend((!node.connected).then(|| "not connected to the controller".to_owned()));
-    problems.extend(health.unfit.iter().map(|reason| format!("takes no jobs until this is mended: {reason}")));
-    problems.extend(health.contradictions.iter().map(|it| {
-        format!("the configuration declares {}, and the hardware has {}; the hardware is believed", it.declared, it.found)
-    }));
-    problems.extend(health.out_of_service.iter().map(|it| format!("{} {} ({}) is out of service: {}", it.resource, it.index, it.id, it.reason)));
+    
 
     let mut notes = Vec::new();
     match node.system.as_ref().map(|system| &system.confinement) {

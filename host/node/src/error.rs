@@ -16,6 +16,8 @@ pub enum NodeError {
     Wire(#[from] WireError),
     #[error("this is node {name}, and its certificate is for {certified}")]
     WrongCertificate { name: String, certified: String },
+    #[error("the configuration has no node {0}")]
+    UnknownNode(String),
     #[error("no keeper answers; see {}", log.display())]
     NoKeeper { log: PathBuf },
     /// The keeper is of a version that this daemon cannot work with.

@@ -3,11 +3,13 @@
 pub mod keeper;
 
 mod daemon;
+mod detect;
 mod error;
-mod facts;
 
 pub use daemon::run;
+pub use detect::detect;
 pub use error::NodeError;
+pub use muster_hardware::{PROBE_COMMAND, probe};
 
 use muster_wire::{FrameWriter, WireError};
 use tokio::io::AsyncWrite;

@@ -32,6 +32,8 @@ pub struct Brief {
     pub step: Arc<StepLaunch>,
     /// What the plugins give each task here, or why the step cannot run.
     pub task_variables: Result<Vec<Variables>, String>,
+    /// For each task here, or none if they are not bound.
+    pub seats: Vec<crate::Seat>,
     /// From hooks: words that go before each task's command, and lines for the user.
     pub prefix: Vec<String>,
     pub printed: String,

@@ -2,12 +2,13 @@
 
 use crate::clients::{Clients, Heard};
 use crate::mpi::Mpi;
+use crate::seat;
 use crate::streams::{Inflow, non_blocking};
 use crate::system::{self, Reaped};
 use crate::tasks::{Starter, Task};
 use muster_model::{Exit, Step, StepShare, StopCause, Usage};
 use muster_slurm::task_env;
-use muster_step::{Answer, Brief, FromHelper, Order, Payload, TIMED_OUT, ToHelper, Work, unpack};
+use muster_step::{Answer, Binding, Brief, FromHelper, Order, Payload, TIMED_OUT, ToHelper, Work, number_list, unpack};
 use muster_wire::{FrameReader, FrameWriter};
 use nix::unistd::Pid;
 use std::collections::HashMap;
@@ -171,11 +172,14 @@ impl<'a> Helper<'a> {
         let variables =
             self.brief.task_variables.as_ref().map_err(|cause| io::Error::other(cause.clone()))?;
         work.check(&self.brief.step.world).map_err(io::Error::other)?;
-        self.brief.printed.lines().for_each(|line| self.clients.post(&FromHelper::Notice(line.into())));
+        self.brief.printed.lines().for_each(|line| self.clients.post(&FromHelper::Remark(line.into())));
+        let binding = work.bindings.get(self.brief.step.part).cloned().unwrap_or_default();
+        self.describe_seats(&binding);
         let mut starter = Starter::new(self.brief, self.share, work, self.clients.clone(), over)?;
         let mut last_failure = String::new();
         for (local, (&rank, variables)) in self.share.ranks.iter().zip(variables).enumerate() {
-            match starter.start(local, rank, variables, |command| self.mpi.prepare(rank, command)) {
+            let sitting = self.brief.seats.get(local).map(|own| seat::take(own, binding.prefer_memory)).transpose();
+ match sitting.and_then(|_sitting| starter.start(local, rank, variables, |command| self.mpi.prepare(rank, command))) {
                 Ok(task) => drop(self.running.insert(task.pid, (rank, task))),
                 Err(error) => {
                     if last_failure != error.to_string() {
@@ -195,6 +199,17 @@ impl<'a> Helper<'a> {
         (self.inflow, self.terminal) = (starter.inflow, starter.terminal);
         self.has_children = !self.running.is_empty();
         Ok(())
+    }
+
+    fn describe_seats(&self, binding: &Binding) {
+        let (node, remark) = (&self.brief.node, |text| self.clients.post(&FromHelper::Remark(text)));
+        if self.brief.seats.is_empty() && binding.is_explicit() && self.step().nodes[0].node == *node {
+            remark(format!("warning: --cpu-bind and --mem-bind have no effect on {node}, which is emulated"));
+        }
+        for (seat, rank) in self.brief.seats.iter().zip(&self.share.ranks).filter(|_| binding.verbose) {
+            let memory = if seat.numa_nodes.is_empty() { String::new() } else { format!(" and NUMA nodes {}", number_list(&seat.numa_nodes)) };
+            remark(format!("task {rank} on {node} has CPUs {}{memory}", number_list(&seat.cpus)));
+        }
     }
 
     fn reap(&mut self) {

@@ -6,6 +6,7 @@
 mod clients;
 mod helper;
 mod mpi;
+mod seat;
 mod streams;
 mod system;
 mod tasks;

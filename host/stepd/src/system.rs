@@ -38,6 +38,7 @@ pub fn reap() -> Reaped {
         user_ms: ms(used.ru_utime),
         system_ms: ms(used.ru_stime),
         max_rss_kib: used.ru_maxrss as u64,
+        oom_kills: 0,
     };
     let ended = |exit| Reaped::Ended(Pid::from_raw(pid), exit, usage);
     match pid {

@@ -1,7 +1,7 @@
 //! Takes each leaf switch as a block, such as an NVLink domain. A job that one block could hold waits
 //! for one, and any other gets the fewest.
 
-use muster_sdk::Settings;
+use muster_sdk::{Manifest, Settings};
 use muster_sdk::topology::choose::{Candidate, choose, could_fit, fewest_leaves, idle_cpus};
 use muster_sdk::topology::{Node, NodeSet, Offer, Share, Spread, Switch, Topology};
 use serde::{Deserialize, Serialize};
@@ -66,7 +66,7 @@ impl Blocks {
     }
 }
 
-muster_sdk::export_topology!(Blocks::default());
+muster_sdk::export_topology!(Blocks::default(), Manifest::new().settings(&Options::default()));
 
 #[cfg(test)]
 mod tests {

@@ -10,7 +10,7 @@ mod tests;
 mod visibility;
 
 use card::Card;
-use muster_sdk::Settings;
+use muster_sdk::{Manifest, Settings};
 use muster_sdk::gres::{Choice, Device, Facts, Gpu, Grant, Gres, Inventory, Variables};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -110,4 +110,4 @@ fn links_between(gpu: &Gpu, peer: &Gpu) -> u32 {
     }
 }
 
-muster_sdk::export_gres!(Gpus::default());
+muster_sdk::export_gres!(Gpus::default(), Manifest::new().settings(&Options::default()).option(cuda::OPTION, "VERSION", "Use only nodes whose driver and GPUs can run this CUDA toolkit, such as 12.2."));

@@ -1,6 +1,6 @@
 //! InfiniBand and RoCE ports: their features, and which of them are nearest a job's GPUs.
 
-use muster_sdk::Settings;
+use muster_sdk::{Manifest, Settings};
 use muster_sdk::gres::{Choice, Contradiction, Device, Facts, Grant, Gres, Inventory, Port, Variables};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -121,7 +121,7 @@ fn name(port: &Port) -> String {
     format!("{}:{}", port.adapter, port.number)
 }
 
-muster_sdk::export_gres!(Nics::default());
+muster_sdk::export_gres!(Nics::default(), Manifest::new().settings(&Options::default()));
 
 #[cfg(test)]
 mod tests {

@@ -68,6 +68,10 @@ impl DeclaredGres {
 }
 
 impl NodeGroup {
+    pub fn tmp_dir(&self) -> std::path::PathBuf {
+        self.tmp_dir.clone().unwrap_or("/tmp".into())
+    }
+
     pub fn is_confined(&self) -> bool {
         self.confine.unwrap_or(self.emulate.is_none())
     }

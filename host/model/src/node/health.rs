@@ -54,6 +54,20 @@ pub struct OptionSupport {
     pub otherwise: String,
 }
 
+impl Health {
+    /// Everything that is wrong, in sentences.
+    pub fn problems(&self) -> Vec<String> {
+        let unfit = self.unfit.iter().map(|reason| format!("takes no jobs until this is mended: {reason}"));
+        let contradictions = self.contradictions.iter().map(|Contradiction { declared, found }| {
+            format!("the configuration declares {declared}, and the hardware has {found}; the hardware is believed")
+        });
+        let faults = self.out_of_service.iter().map(|DeviceFault { resource, index, id, reason }| {
+            format!("{resource} {index} ({id}) is out of service: {reason}")
+        });
+        unfit.chain(contradictions).chain(faults).chain(self.warnings.iter().cloned()).collect()
+    }
+}
+
 impl Hardware {
     /// Why the node cannot run a job with this value of an option that narrows the choice of nodes.
     pub fn objection(&self, option: &str, value: &str) -> Option<&str> {

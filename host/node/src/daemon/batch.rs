@@ -90,5 +90,6 @@ pub fn start(
         mounts: script.mounts,
         prefix: script.prefix,
         printed: script.printed,
+        enclosure: None,
     }
 }

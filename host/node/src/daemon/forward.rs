@@ -10,16 +10,23 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::unix::WriteHalf;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 
 type Online = watch::Receiver<Option<Connection>>;
 
-pub async fn serve(listener: UnixListener, online: Online, relay: Arc<Relay>) {
+/// A login that is to join its user's job.
+pub struct Adoption {
+    pub uid: u32,
+    pub pid: i32,
+    pub reply: oneshot::Sender<Reply>,
+}
+
+pub async fn serve(listener: UnixListener, online: Online, relay: Arc<Relay>, adoptions: mpsc::Sender<Adoption>) {
     let callers = Arc::new(Callers::default());
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                drop(tokio::spawn(serve_client(stream, callers.clone(), online.clone(), relay.clone())))
+                drop(tokio::spawn(serve_client(stream, callers.clone(), online.clone(), relay.clone(), adoptions.clone())))
             }
             // Out of files, most likely, which passes as clients leave.
             Err(error) => {
@@ -35,6 +42,7 @@ async fn serve_client(
     callers: Arc<Callers>,
     online: Online,
     relay: Arc<Relay>,
+ adoptions: mpsc::Sender<Adoption>,
 ) -> Result<(), WireError> {
     let caller = callers.identify(&stream).await?;
     let (read, write) = stream.split();
@@ -47,6 +55,16 @@ async fn serve_client(
             }
             Ok(Some(Request::Dial(meeting))) => {
                 return relay.dial(meeting, caller.uid, &mut requests, &mut replies).await;
+            }
+            Ok(Some(Request::Adopt { .. })) if caller.uid != 0 => {
+                return replies.send(&Reply::Refused(RefusalCode::AccessDenied.because("only root may move a process into a job"))).await;
+            }
+            Ok(Some(Request::Adopt { uid, pid })) => {
+                let (reply, answer) = oneshot::channel();
+                let _ = adoptions.send(Adoption { uid, pid, reply }).await;
+                let lost = Reply::Refused(RefusalCode::Unavailable.because("the node has lost its keeper"));
+                replies.send(&answer.await.unwrap_or(lost)).await?;
+                continue;
             }
             Ok(Some(request)) => request,
             Ok(None) => return Ok(()),

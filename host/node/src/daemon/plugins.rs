@@ -1,21 +1,16 @@
-//! The gres and hooks plugins that the controller names, and the hardware as they describe it.
+//! The gres and hooks plugins that the controller names.
 
 use super::hooks::{Fault, Hooks};
 use super::plugin_host::{PluginHost, blocking};
-use super::runs::Provision;
-use crate::facts;
-use muster_model::config::NodeGroup;
-use muster_model::{Device, GresShare, Hardware, NodeShare, PluginKind, PluginSetup, RunEnd};
-use muster_runtime::{Compiled, Facts, GresPlugin, Hook, PluginError};
-use muster_step::Variables;
+use muster_model::{PluginKind, PluginSetup};
+use muster_runtime::{Compiled, GresPlugin, Hook};
 use muster_wire::{NodeSetup, WireError};
 use quinn::Connection;
 use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Plugins {
-    pub hardware: Hardware,
-    /// Why the node must take no jobs: it would run them without a policy that the site has set.
+    /// One that could not be started.
     pub fault: Option<Fault>,
     gres: Vec<Arc<Gres>>,
     hooks: Vec<Hooks>,
@@ -38,7 +33,7 @@ impl Plugins {
         for wanted in &setup.plugins {
             builds.push((wanted.clone(), host.obtain(wanted.plugin.digest, controller).await?));
         }
-        let (old, declared) = (self.clone(), setup.declared.clone());
+        let old = self.clone();
         blocking(move || {
             let mut new = Self::default();
             for (setup, build) in builds {
@@ -49,49 +44,19 @@ impl Plugins {
                     );
                 }
             }
-            new.discover(&declared);
+            
             new
         })
         .await
     }
 
-    /// What a job with this share of the node gets from the plugins.
-    pub fn provide(&self, share: &NodeShare) -> Result<Provision, RunEnd> {
-        if let Some(fault) = &self.fault {
-            return Err(RunEnd::NodeFault(fault.reason.clone()));
-        }
-        Ok(Provision {
-            variables: self.describe(&share.gres)?,
-            from_prologs: Vec::new(),
-            hooks: self.wanting(&[Hook::Prolog, Hook::SetUp, Hook::Epilog]),
-        })
+    pub fn gres(&self) -> impl Iterator<Item = &GresPlugin> {
+        self.gres.iter().map(|gres| &gres.plugin)
     }
 
     /// The hooks plugins that want any of these.
     pub fn wanting(&self, wanted: &[Hook]) -> Vec<Hooks> {
         self.hooks.iter().filter(|hooks| wanted.iter().any(|&hook| hooks.wants(hook))).cloned().collect()
-    }
-
-    /// The variables that show a process these devices, and no others.
-    pub fn describe(&self, shares: &[GresShare]) -> Result<Variables, RunEnd> {
-        let mut variables = Vec::new();
-        for gres in &self.gres {
-            let name = &gres.setup.plugin.name;
-            let given = shares.iter().filter(|given| given.name == *name).flat_map(|given| &given.devices);
-            let devices = given.map(|&index| self.device(name, index)).collect::<Result<Vec<_>, _>>()?;
-            let failed = |error: PluginError| RunEnd::PluginFault(error.to_string());
-            variables.extend(gres.plugin.environment(&devices).map_err(failed)?);
-        }
-        Ok(variables)
-    }
-
-    fn device(&self, name: &str, index: u32) -> Result<Device, RunEnd> {
-        let mut devices =
-            self.hardware.gres.iter().filter(|gres| gres.name == name).flat_map(|gres| &gres.devices);
-        let found = devices.find(|device| device.index == index).cloned();
-        found.ok_or_else(|| {
-            RunEnd::NodeFault(format!("the job was given {name} {index}, which the node lacks"))
-        })
     }
 
     fn add(&mut self, setup: &PluginSetup, build: &Compiled, old: &Self) -> Result<(), String> {
@@ -112,38 +77,6 @@ impl Plugins {
             kind => return Err(format!("a {kind} plugin does not run on a node")),
         }
         Ok(())
-    }
-
-    fn discover(&mut self, declared: &NodeGroup) {
-        let emulated = declared.emulate.is_some();
-        let mut hardware = declared.declared_hardware();
-        let mut gpus = Vec::new();
-        if !emulated {
-            hardware = Hardware { gres: hardware.gres, ..facts::hardware() };
-            match facts::gpus() {
-                Ok(found) => gpus = found,
-                Err(error) => tracing::error!("the node goes without its GPUs, since NVML failed: {error}"),
-            }
-        }
-        hardware.features.clone_from(&declared.features);
-
-        let facts = Facts { declared: declared.gres.clone(), emulated, gpus };
-        for gres in self.gres.clone() {
-            let name = &gres.setup.plugin.name;
-            hardware.gres.retain(|counted| counted.name != *name);
-            match gres.plugin.discover(&facts) {
-                Ok(found) => {
-                    hardware.gres.extend(found.gres);
-                    for feature in found.features {
-                        if !hardware.features.contains(&feature) {
-                            hardware.features.push(feature);
-                        }
-                    }
-                }
-                Err(error) => self.fail(name, format!("cannot find the node's {name} devices: {error}")),
-            }
-        }
-        self.hardware = hardware;
     }
 
     fn fail(&mut self, plugin: &str, reason: String) {

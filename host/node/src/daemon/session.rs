@@ -2,6 +2,7 @@
 
 use super::plugin_host::PluginHost;
 use super::plugins::Plugins;
+use super::surveys::Surveys;
 use muster_wire::{Credentials, FrameWriter, FromNode, NodeSetup, Opening, Scope, ToNode, WireError, quic};
 use quinn::{Connection, SendStream};
 use std::convert::Infallible;
@@ -31,6 +32,7 @@ pub struct Dialer {
     pub address: String,
     pub credentials: Arc<Credentials>,
     pub plugins: PluginHost,
+    pub surveys: Surveys,
     /// The connection, while there is one.
     pub online: watch::Sender<Option<Connection>>,
 }
@@ -87,7 +89,9 @@ impl Dialer {
             let event = match reader.read().await?.ok_or_else(|| io::Error::other("it ended the session"))? {
                 // Nothing more is read meanwhile, since the launches that follow are to use these plugins.
                 ToNode::Setup(setup) => {
-                    *plugins = Arc::new(plugins.follow(&setup, &self.plugins, connection).await?);
+                    let started = plugins.follow(&setup, &self.plugins, connection);
+ let ((), started) = tokio::join!(self.surveys.follow(&setup.declared), started);
+ *plugins = Arc::new(started?);
                     tracing::info!("set up by the controller at {}", connection.remote_address());
                     Event::Prepared { setup, plugins: plugins.clone(), opened: unregistered.take() }
                 }

@@ -1,11 +1,13 @@
 //! One batch script or helper, from its description to its process. These calls block, so they run on a pool.
 
 use super::account::{Account, Accounts};
+use super::cgroups::Cell;
 use super::environment;
 use super::journal::{Beginning, Leader};
 use super::mounts::Mounts;
 use super::protocol::{Program, Start};
 use super::spawn::{self, Output, Plan, Step, Watch};
+use muster_confine::Doors;
 use muster_model::{Mount, RunEnd, User};
 use muster_step::{HELPER_COMMAND, HOSTFILE_VARIABLE};
 use nix::errno::Errno;
@@ -21,6 +23,8 @@ pub struct Launch {
     pub owner: User,
     pub kind: Kind,
     pub hostfile: Arc<Path>,
+    /// If it is confined.
+    pub cell: Option<Cell>,
     pub watch: Watch,
     /// Set when the run is told to stop. A script that has not begun then never does.
     pub stopped: AtomicBool,
@@ -46,10 +50,12 @@ impl Launch {
     /// An error means that no process was made. Otherwise the end is known when the process is collected.
     pub fn begin(&self, accounts: &Accounts, beginning: Option<Beginning>) -> Result<(), RunEnd> {
         let account = accounts.get(&self.owner)?;
+        let doors = self.cell.as_ref().map(Cell::open).transpose().map_err(cannot_confine)?;
+        let doors = doors.as_ref();
         let mut hostfile = Vec::new();
         environment::push(&mut hostfile, HOSTFILE_VARIABLE, Some(self.hostfile.as_os_str().as_bytes()));
         let (program, input) = match &self.kind {
-            Kind::Script(script) => return self.begin_script(script, &account, &hostfile, beginning),
+            Kind::Script(script) => return self.begin_script(script, &account, &hostfile, doors, beginning),
             Kind::Helper { program, input, .. } => {
                 (program, input.lock().ok().and_then(|mut input| input.take()))
             }
@@ -60,6 +66,7 @@ impl Launch {
         let plan = Plan {
             identity: account.identity.as_ref(),
             mounts: Some(&self.spelled_mounts()?),
+            doors,
             umask: 0o077,
             work_dir: c"/",
             stdin: c"",
@@ -76,10 +83,11 @@ impl Launch {
         script: &Script,
         account: &Account,
         hostfile: &[u8],
+        doors: Option<&Doors>,
         beginning: Option<Beginning>,
     ) -> Result<(), RunEnd> {
         let Script { program, start, path } = script;
-        let login = program.login_environment.then(|| environment::at_login(account, &self.stopped));
+        let login = program.login_environment.then(|| environment::at_login(account, doors, &self.stopped));
         let failed = |error| RunEnd::JobFault(format!("cannot get the login environment: {error}"));
         let login = login.transpose().map_err(failed)?.unwrap_or_default();
 
@@ -92,6 +100,7 @@ impl Launch {
         let plan = Plan {
             identity: account.identity.as_ref(),
             mounts: Some(&self.spelled_mounts()?),
+            doors,
             umask: program.umask,
             work_dir: &c_string(&program.work_dir)?,
             stdin: &c_string(&start.stdin)?,
@@ -138,6 +147,7 @@ impl Launch {
         let Script { program, start, path } = &**script;
         Some(match step {
             Step::Session => RunEnd::NodeFault(format!("cannot start a session: {cause}")),
+            Step::Cgroup => cannot_confine(cause),
             Step::Mounts => {
                 let each = |Mount { source, target }: &Mount| {
                     format!("{} at {}", source.display(), target.display())
@@ -190,6 +200,10 @@ impl Launch {
         let pid = self.watch.pid()?.as_raw();
         Some(Leader { pid, uid: self.owner.uid, began: spawn::ticks_since_boot() })
     }
+}
+
+pub fn cannot_confine(cause: impl std::fmt::Display) -> RunEnd {
+    RunEnd::NodeFault(format!("cannot confine a job: {cause}"))
 }
 
 /// Adds to a file as its owner, if it is there.

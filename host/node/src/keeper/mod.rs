@@ -1,6 +1,7 @@
 //! The keeper: a small process that starts a node's jobs and holds their ends, and outlives the daemon.
 
 mod account;
+mod cgroups;
 pub(crate) mod environment;
 mod jobs;
 mod journal;
@@ -117,6 +118,7 @@ async fn serve(folder: &Path, lock: &Lock, signals: SignalFd) -> Result<(), Node
                 jobs.tidy();
                 if reader.is_none() && !jobs.has_processes() && !lock.is_in_place() {
                     tracing::info!("the state folder is gone, so no daemon can come back");
+                    kill_all(&mut jobs);
                     return Ok(());
                 }
             }

@@ -1,4 +1,4 @@
-//! A job's processes, which are those of its session.
+//! The processes of a job's session, which without a cgroup are all that it is known to have.
 
 use super::signals;
 use muster_model::Usage;
@@ -54,7 +54,7 @@ impl Session {
             let Some(stat) = Stat::of(pid) else { continue };
             usage.user_ms += stat.user_ticks * TICK_MS;
             usage.system_ms += stat.system_ticks * TICK_MS;
-            let peak = crate::facts::kib_in(format!("/proc/{pid}/status"), "VmHWM");
+            let peak = muster_hardware::kib_in(format!("/proc/{pid}/status"), "VmHWM");
             usage.max_rss_kib = usage.max_rss_kib.max(peak.unwrap_or(0));
         }
         usage

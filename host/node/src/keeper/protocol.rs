@@ -4,7 +4,8 @@
 //! version, a message may gain fields that have defaults, and nothing else may change.
 
 use bytes::Bytes;
-use muster_model::{Digest, Mount, RunEnd, RunId, StepId, Usage, User};
+use muster_confine::Limits;
+use muster_model::{Confinement, Digest, Mount, RunEnd, RunId, StepId, Usage, User};
 use muster_wire::Framing;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -78,6 +79,19 @@ pub enum ToKeeper {
         key: Key,
     },
     Forget(Vec<Key>),
+    /// Jobs are about to be confined. Answered with `Confinement`.
+    Confine,
+    /// Moves a process into a job's cgroup. Each is answered with `Adopted`, in order.
+    Adopt { run: RunId, limits: Limits, pid: i32 },
+    /// A confined run's script and steps are over, so whatever else is in its cgroup is killed.
+    Release(RunId),
+}
+
+/// The limits of a script's or a helper's cgroup, and of the job's above it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Enclosure {
+    pub job: Limits,
+    pub own: Limits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +130,7 @@ pub struct Start {
     pub prefix: Vec<String>,
     /// The first lines of its output.
     pub printed: String,
+    pub enclosure: Option<Enclosure>,
     pub hostfile: Bytes,
 }
 
@@ -130,6 +145,7 @@ pub struct Helper {
     /// The first of its standard input.
     pub brief: Bytes,
     pub mounts: Vec<Mount>,
+    pub enclosure: Option<Enclosure>,
 }
 
 /// A keeper opens with a `Kept` for each run, and then `Ready`.
@@ -145,6 +161,8 @@ pub enum FromKeeper {
         end: RunEnd,
     },
     Appended(RunId),
+    Confinement(Confinement),
+    Adopted(Result<(), String>),
     Sampled {
         token: u64,
         usage: Option<Usage>,

@@ -63,6 +63,7 @@ pub fn reap() -> Option<(Pid, Exit, Usage)> {
         user_ms: ms(used.ru_utime),
         system_ms: ms(used.ru_stime),
         max_rss_kib: used.ru_maxrss as u64,
+        oom_kills: 0,
     };
     (pid > 0).then_some((Pid::from_raw(pid), exit, usage))
 }

@@ -8,6 +8,7 @@
 
 use super::account::Identity;
 use super::mounts::Mounts;
+use muster_confine::Doors;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::SigSet;
@@ -29,6 +30,7 @@ const BUSY_TRIES: u32 = 2000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Session = 1,
+    Cgroup,
     Mounts,
     User,
     WorkDir,
@@ -55,7 +57,7 @@ impl Watch {
     pub fn failure(&self) -> Option<(Step, Errno)> {
         use Step::*;
         let failed = self.step.load(SeqCst);
-        let mut steps = [Session, Mounts, User, WorkDir, Stdout, Stderr, Stdin, Exec].into_iter();
+        let mut steps = [Session, Cgroup, Mounts, User, WorkDir, Stdout, Stderr, Stdin, Exec].into_iter();
         Some((steps.find(|&step| step as u8 == failed)?, Errno::from_raw(self.errno.load(SeqCst))))
     }
 }
@@ -73,6 +75,8 @@ pub struct Plan<'a> {
     /// None keeps the keeper's own.
     pub identity: Option<&'a Identity>,
     pub mounts: Option<&'a Mounts>,
+    /// Into its cgroup.
+    pub doors: Option<&'a Doors>,
     pub umask: u32,
     pub work_dir: &'a CStr,
     pub stdin: &'a CStr,
@@ -103,6 +107,8 @@ pub fn start(
         if let Some(announcement) = &mut announcement {
             announcement.announce(session, ticks_since_boot());
         }
+        // Before any file is given another's number, which may be a door's.
+        plan.doors.map_or(Ok(()), Doors::enter).map_err(at(Step::Cgroup))?;
         let mut program_file = None;
         match plan.output {
             Output::Files { .. } => {}

@@ -10,11 +10,13 @@ mod steps;
 mod tests;
 
 pub use run::Provision;
+pub use steps::{Outfit, Wishes};
 
 use super::batch::{self, Site};
 use super::hooks::{Outcome, Prepared};
 use crate::keeper::protocol::{FRAMING, Kept, Key, Reach, Standing, ToKeeper};
 use bytes::Bytes;
+use muster_hardware::Sample;
 use muster_model::{
     JobSpec, Launch, NodeShare, RunEnd, RunId, RunOrder, RunReport, SignalTarget, StepEnd, StepId, Timestamp,
 };
@@ -26,6 +28,9 @@ use run::{Run, Stage};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use steps::Step;
+
+/// What is known of a run's GPUs goes in its note after this many samples, in case the daemon dies.
+const SAMPLES_IN_NOTE: u32 = 20;
 
 pub struct Runs {
     site: Site,
@@ -89,22 +94,26 @@ impl Runs {
         self.runs.values().flat_map(|run| &run.provision.hooks).map(|hooks| hooks.setup.plugin.digest)
     }
 
-    pub fn on_setup(&mut self, setup: &NodeSetup, cpus: u32) {
-        (self.site.cpus, self.site.options) = (cpus, setup.options.clone());
+    pub fn set_cpus(&mut self, cpus: u32) {
+ self.site.cpus = cpus;
+}
+
+ pub fn on_setup(&mut self, setup: &NodeSetup) {
+ self.site.options.clone_from(&setup.options);
         self.site.cluster.clone_from(&setup.cluster);
         self.site.kill_wait_seconds = setup.kill_wait_seconds;
     }
 
-    /// Every run, with its last report. An end that has to follow a drain is held back, and sent after it.
+    /// Every run, with its last report. An end that has to follow a drain, or the use of GPUs, is held back, and sent after it.
     pub fn on_register(&mut self) -> Vec<(RunId, Option<RunReport>)> {
         self.outbox.controller.clear();
         let mut listed = Vec::new();
         for (&id, run) in &self.runs {
             listed.push(match &run.stage {
                 Stage::Ready => (id, Some(RunReport::Ready)),
-                Stage::Ended(end, None) => (id, Some(RunReport::Ended(end.clone()))),
+                Stage::Ended(end, None) if run.gpu_use().is_empty() => (id, Some(RunReport::Ended(end.clone()))),
                 Stage::Ended(end, fault) => {
-                    self.outbox.report_end(id, end, fault);
+                    self.outbox.report_end(run, end, fault);
                     (id, None)
                 }
                 _ => (id, None),
@@ -214,6 +223,32 @@ impl Runs {
             // Its end has been reported, or will be, and there is no process to act on.
             _ => {}
         }
+    }
+
+    pub fn on_gpu_samples(&mut self, samples: &[Sample]) {
+        for run in self.runs.values_mut().filter(|run| run.is_under_way()) {
+            let mut is_due = false;
+            for (uuid, used) in &mut run.provision.gpus {
+                let Some(sample) = samples.iter().find(|sample| sample.uuid == *uuid) else { continue };
+                used.add(sample.busy_percent, sample.used_mib, sample.memory_mib);
+                is_due |= used.samples.is_multiple_of(SAMPLES_IN_NOTE);
+            }
+            if is_due {
+                self.outbox.note(run);
+            }
+        }
+    }
+
+    /// Has the keeper move a process into a user's newest run. None if they have none, and false if that is not confined.
+    pub fn adopt(&mut self, uid: u32, pid: i32) -> Option<bool> {
+        let own = self.runs.values().filter(|run| run.spec.owner.uid == uid && run.is_under_way());
+        let run = own.max_by_key(|run| run.launch.job.start)?;
+        self.outbox.keeper.extend(run.provision.limits.clone().map(|limits| ToKeeper::Adopt { run: run.id(), limits, pid }));
+        Some(run.provision.limits.is_some())
+    }
+
+    pub fn ask_to_confine(&mut self) {
+        self.outbox.keeper.push(ToKeeper::Confine);
     }
 
     pub fn on_sample(&mut self, token: u64, key: Key) {

@@ -36,13 +36,13 @@ impl Outbox {
             run.stage = Stage::Ready;
             let key = run.id().into();
             let is_attended = run.spec.request.interactive == Some(Interactive::Attended);
-            let spare = is_attended.then(|| run.helper(site, key, Bytes::new(), Vec::new()));
+            let spare = (is_attended && run.provision.limits.is_none()).then(|| run.helper(site, key, Bytes::new(), Vec::new()));
             self.keeper.push(ToKeeper::Note { key, note: run.to_note(), spare });
             return self.report(run.id(), RunReport::Ready);
         };
         run.stage = Stage::Started;
         let variables = [&run.provision.variables[..], &run.provision.from_prologs].concat();
-        let start = batch::start(
+        let mut start = batch::start(
             site,
             &run.launch,
             &run.spec,
@@ -50,8 +50,9 @@ impl Outbox {
             &variables,
             script,
             run.to_note(),
-        );
-        match self.keeper.last_mut() {
+);
+ start.enclosure = run.enclosure(Default::default());
+ match self.keeper.last_mut() {
             Some(ToKeeper::Start { program: last, runs })
                 if Arc::ptr_eq(last, &program) && runs.len() < MAX_STARTS_IN_MESSAGE =>
             {
@@ -71,12 +72,13 @@ impl Outbox {
     pub(super) fn close(&mut self, site: &Site, run: &mut Run, steps_are_over: bool) {
         let Stage::Closing(end) = &run.stage else { return };
         let end = end.clone();
+ self.keeper.extend((steps_are_over && run.provision.limits.is_some()).then(|| ToKeeper::Release(run.id())));
         if steps_are_over && run.wants(Hook::Epilog) {
             self.enter(run, Stage::Epilog(end));
             return self.call(site, run, Hook::Epilog);
         }
         if steps_are_over {
-            self.report_end(run.id(), &end, &None);
+            self.report_end(run, &end, &None);
             run.stage = Stage::Ended(end, None);
         }
         if !std::mem::replace(&mut run.is_known, true) {
@@ -131,7 +133,7 @@ impl Outbox {
 
     /// The epilog is done.
     pub(super) fn conclude(&mut self, run: &mut Run, end: RunEnd, fault: Option<Fault>) {
-        self.report_end(run.id(), &end, &fault);
+        self.report_end(run, &end, &fault);
         self.enter(run, Stage::Ended(end, fault));
     }
 
@@ -160,7 +162,9 @@ impl Outbox {
         }
     }
 
-    pub(super) fn report_end(&mut self, id: RunId, end: &RunEnd, fault: &Option<Fault>) {
+    pub(super) fn report_end(&mut self, run: &Run, end: &RunEnd, fault: &Option<Fault>) {
+ let (id, gpus) = (run.id(), run.gpu_use());
+ self.controller.extend((!gpus.is_empty()).then_some(FromNode::GpuUse(id, gpus)));
         self.controller.extend(fault.clone().map(|fault| fault.drain(Some(id))));
         self.report(id, RunReport::Ended(end.clone()));
     }

@@ -2,9 +2,10 @@
 
 use crate::daemon::batch::Site;
 use crate::daemon::hooks::{Fault, Hooks, Prepared};
-use crate::keeper::protocol::{FRAMING, Helper, Key, Program};
+use crate::keeper::protocol::{Enclosure, FRAMING, Helper, Key, Program};
 use bytes::Bytes;
-use muster_model::{JobSpec, Launch, Mount, RunEnd, RunId};
+use muster_confine::Limits;
+use muster_model::{GpuUse, JobSpec, Launch, Mount, RunEnd, RunId};
 use muster_runtime::Hook;
 use muster_slurm::task_env;
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,10 @@ pub struct Provision {
     pub variables: Vec<(String, Option<String>)>,
     pub from_prologs: Vec<(String, Option<String>)>,
     pub hooks: Vec<Hooks>,
+    /// If the run is confined.
+    pub limits: Option<Limits>,
+    /// Each by its UUID, with its use so far.
+    pub gpus: Vec<(String, GpuUse)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,9 +74,24 @@ impl Run {
         self.provision.hooks.iter().any(|hooks| hooks.wants(hook))
     }
 
+    /// For its script or one of its steps, which has limits of its `own` within the job's.
+    pub fn enclosure(&self, own: Limits) -> Option<Enclosure> {
+        self.provision.limits.clone().map(|job| Enclosure { job, own })
+    }
+
+    /// Whether it may have processes here.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.stage, Stage::Ready | Stage::Started)
+    }
+
+    /// Of those GPUs that have been sampled.
+    pub fn gpu_use(&self) -> Vec<GpuUse> {
+        self.provision.gpus.iter().map(|(_, used)| used).filter(|used| used.samples > 0).cloned().collect()
+    }
+
     pub fn helper(&self, site: &Site, key: Key, brief: Bytes, mounts: Vec<Mount>) -> Helper {
         let (owner, hostfile) = (self.spec.owner.clone(), task_env::hostfile(&self.launch).into());
-        Helper { key, owner, program: site.helper.clone(), hostfile, brief, mounts }
+        Helper { key, owner, program: site.helper.clone(), hostfile, brief, mounts, enclosure: None }
     }
 
     pub fn to_note(&self) -> Bytes {

@@ -1,15 +1,16 @@
 //! The steps of the node's runs. Each is a helper process, which the keeper starts and holds the end of.
 
 use super::Runs;
-use super::run::{Run, Stage};
-use crate::keeper::protocol::{Standing, ToKeeper};
+use super::run::Stage;
+use crate::keeper::protocol::{Helper, Standing, ToKeeper};
+use muster_confine::Limits;
 use muster_model::TaskSetup;
-use muster_model::{Exit, GresShare, Per, RunEnd, RunId, StepEnd, StepId, StepLaunch, StepOrder, StopCause};
+use muster_model::{Exit, JobSpec, RunEnd, RunId, StepEnd, StepId, StepLaunch, StepOrder, StopCause};
 use muster_runtime::Hook;
-use muster_step::{Brief, GpuBinding, MAX_NODE_TASKS, Order, TIMED_OUT, Variables, pack, unpack};
+use muster_step::{Binding, Brief, GpuBinding, Order, Seat, TIMED_OUT, Variables, pack, unpack};
 use muster_wire::FromNode;
 use serde::Deserialize;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// How long a helper has, once it has killed its tasks, to pass their last output on.
@@ -26,16 +27,33 @@ pub enum Step {
 
 pub struct Pending {
     launch: Arc<StepLaunch>,
-    variables: Result<Vec<Variables>, String>,
+    outfit: Result<Outfit, String>,
     options: BTreeMap<String, String>,
+}
+
+/// What a step is given of the node.
+#[derive(Default)]
+pub struct Outfit {
+    /// For each task.
+    pub variables: Vec<Variables>,
+    /// The same, or none if they are not bound.
+    pub seats: Vec<Seat>,
+    pub limits: Limits,
 }
 
 /// All that the daemon reads of what a user's client sends to the helper.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Wishes {
-    gpu_bindings: Vec<GpuBinding>,
+pub struct Wishes {
+    pub gpu_bindings: Vec<GpuBinding>,
+    pub work: Bindings,
     options: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Bindings {
+    pub bindings: Vec<Binding>,
 }
 
 impl Step {
@@ -53,11 +71,11 @@ impl Step {
 }
 
 impl Runs {
-    /// `describe` gives the gres plugins' variables for some devices.
+    /// `equip` is told the node's name, and whether the step's job is confined.
     pub fn on_step(
         &mut self,
         launch: Arc<StepLaunch>,
-        describe: impl Fn(&[GresShare]) -> Result<Variables, String>,
+        equip: impl Fn(&str, &JobSpec, bool, &StepLaunch, &Wishes) -> Result<Outfit, String>,
     ) {
         let Some(id) =
             launch.world.get(launch.part).map(|step| step.id).filter(|id| !self.steps.contains_key(id))
@@ -65,13 +83,12 @@ impl Runs {
             return;
         };
         let Some(run) = self.runs.get(&id.run) else { return self.end_step(id, StepEnd::default()) };
-        let Wishes { gpu_bindings, options } = unpack(&launch.payload).unwrap_or_default();
-        let binding = gpu_bindings.into_iter().nth(launch.part).unwrap_or_default();
-        let variables = match self.site.unserved(options.keys()) {
+        let wishes: Wishes = unpack(&launch.payload).unwrap_or_default();
+        let outfit = match self.site.unserved(wishes.options.keys()) {
             Some(cause) => Err(cause),
-            None => task_variables(&self.site.node, run, &launch, binding, describe),
+            None => equip(&self.site.node, &run.spec, run.provision.limits.is_some(), &launch, &wishes),
         };
-        self.steps.insert(id, Step::Waiting(Pending { launch, variables, options }));
+        self.steps.insert(id, Step::Waiting(Pending { launch, outfit, options: wishes.options }));
         self.settle(id.run);
     }
 
@@ -152,7 +169,7 @@ impl Runs {
             return;
         };
         let options =
-            (step.variables.is_ok() && run.wants(Hook::SetUp)).then(|| std::mem::take(&mut step.options));
+            (step.outfit.is_ok() && run.wants(Hook::SetUp)).then(|| std::mem::take(&mut step.options));
         self.steps.insert(id, Step::SettingUp(step));
         match options {
             Some(options) => {
@@ -165,13 +182,17 @@ impl Runs {
     pub(super) fn on_step_set_up(&mut self, id: StepId, setup: Result<TaskSetup, String>) {
         // It may have been stopped meanwhile.
         let waiting = self.steps.get_mut(&id).filter(|step| matches!(step, Step::SettingUp(_)));
-        let (Some(run), Some(Step::SettingUp(Pending { launch: step, variables, .. }))) =
+        let (Some(run), Some(Step::SettingUp(Pending { launch: step, outfit, .. }))) =
             (self.runs.get(&id.run), waiting.map(|step| std::mem::replace(step, Step::Running)))
         else {
             return;
         };
         let site = &self.site;
-        let task_variables = variables.and_then(|mut all| {
+        let (variables, seats, limits) = match outfit {
+ Ok(Outfit { variables, seats, limits }) => (Ok(variables), seats, limits),
+ Err(cause) => (Err(cause), Vec::new(), Limits::default()),
+};
+let task_variables = variables.and_then(|mut all| {
             let from_hooks = [&run.provision.from_prologs[..], &setup.as_ref()?.variables].concat();
             all.iter_mut().for_each(|variables| variables.extend_from_slice(&from_hooks));
             Ok(all)
@@ -186,14 +207,16 @@ impl Runs {
             spec: run.spec.clone(),
             step,
             task_variables,
-            prefix,
+ seats,
+ prefix,
             printed,
         };
         match pack(&Order::Begin(Box::new(brief))) {
             Ok(brief) => {
-                self.outbox.keeper.push(ToKeeper::StartHelper(run.helper(site, id.into(), brief, mounts)))
-            }
-            Err(error) => self.on_step_ended(id, RunEnd::JobFault(error.to_string())),
+ let helper = Helper { enclosure: run.enclosure(limits), ..run.helper(site, id.into(), brief, mounts) };
+ self.outbox.keeper.push(ToKeeper::StartHelper(helper));
+}
+ Err(error) => self.on_step_ended(id, RunEnd::JobFault(error.to_string())),
         }
     }
 
@@ -214,47 +237,4 @@ fn step_end(end: RunEnd) -> StepEnd {
         RunEnd::Exited { exit, usage, .. } => StepEnd { exit: Some(exit), usage, timed_out: false },
         _ => StepEnd::default(),
     }
-}
-
-/// For each of the step's tasks on this node. An error is for the helper to tell the user.
-fn task_variables(
-    node: &str,
-    run: &Run,
-    launch: &StepLaunch,
-    binding: GpuBinding,
-    describe: impl Fn(&[GresShare]) -> Result<Variables, String>,
-) -> Result<Vec<Variables>, String> {
-    let share = launch.world[launch.part]
-        .nodes
-        .iter()
-        .find(|share| share.node == node)
-        .ok_or("the step has no task here")?;
-    if share.ranks.len() > MAX_NODE_TASKS {
-        return Err(format!("a step may have at most {MAX_NODE_TASKS} tasks on a node"));
-    }
-    let is_gpu = |gres: &&GresShare| gres.name == "gpu";
-    let gpus: Vec<u32> = share.gres.iter().filter(is_gpu).flat_map(|gres| gres.devices.clone()).collect();
-    let binding = match binding {
-        GpuBinding::AsJob => {
-            let asked =
-                run.spec.request.gres().iter().filter(|gres| gres.name == "gpu" && gres.per == Per::Task);
-            Some(asked.map(|gres| gres.count as u32).sum())
-                .filter(|&each| each > 0)
-                .map_or(GpuBinding::All, GpuBinding::PerTask)
-        }
-        binding => binding,
-    };
-    let mut described = HashMap::new();
-    let of_task = |task| {
-        let shown = binding.pick(&gpus, task);
-        let describe = |shown: &Vec<u32>| {
-            let mut gres = share.gres.clone();
-            gres.iter_mut()
-                .filter(|gres| gres.name == "gpu")
-                .for_each(|gres| gres.devices.retain(|gpu| shown.contains(gpu)));
-            describe(&gres)
-        };
-        described.entry(shown).or_insert_with_key(describe).clone()
-    };
-    (0..share.ranks.len()).map(of_task).collect()
 }

@@ -6,7 +6,7 @@ use muster_wire::FromNode;
 const ID: RunId = RunId { job: JobId(7), attempt: 0 };
 const EXITED: RunEnd = RunEnd::Exited {
     exit: Exit::Code(3),
-    usage: Usage { user_ms: 0, system_ms: 0, max_rss_kib: 0 },
+    usage: Usage { user_ms: 0, system_ms: 0, max_rss_kib: 0, oom_kills: 0 },
     at: Timestamp(1),
 };
 
@@ -207,7 +207,7 @@ impl Bench {
             cancelled_by: None,
         };
         let launch = muster_model::StepLaunch { world: vec![step], part: 0, payload: Bytes::new() };
-        self.step(|runs| runs.on_step(Arc::new(launch), |_| Ok(Vec::new())));
+        self.step(|runs| runs.on_step(Arc::new(launch), |_, _, _, _, _| Ok(Outfit::default())));
     }
 }
 

@@ -3,6 +3,7 @@
 //! Starting a process is most of what a short step costs here. So a helper that has finished a step and
 //! left nothing behind is kept for a moment, and takes the next step of the same run if one comes.
 //! For an interactive job, one is started while its client is still asking for the first step.
+//! A confined step always has a new one, since a helper lives in its step's cgroup.
 
 use super::{Event, Jobs, Phase, Running};
 use crate::keeper::journal::Record;
@@ -53,7 +54,7 @@ impl Line {
 }
 
 impl Jobs {
-    pub(super) fn start_helper(&mut self, Helper { key, owner, program, hostfile, brief, mounts }: Helper) {
+    pub(super) fn start_helper(&mut self, Helper { key, owner, program, hostfile, brief, mounts, enclosure }: Helper) {
         if self.runs.contains_key(&key) {
             return;
         }
@@ -64,13 +65,13 @@ impl Jobs {
         }
         let (kind, line) = self.connect(program, mounts);
         let _ = line.orders.try_send((brief, Some(key)));
-        self.launch(key, &owner, &hostfile, kind, Some(line));
+        self.launch(key, &owner, &hostfile, kind, enclosure, Some(line));
     }
 
     /// If it cannot be started, the step finds out why when it starts its own.
     pub(super) fn start_spare(&mut self, Helper { key, owner, program, hostfile, mounts, .. }: Helper) {
         let (kind, line) = self.connect(program, mounts);
-        if let Ok(running) = kind.and_then(|kind| self.begin(None, &owner, &hostfile, kind, Some(line))) {
+        if let Ok(running) = kind.and_then(|kind| self.begin(None, &owner, &hostfile, kind, None, Some(line))) {
             self.spares.push(Spare { run: key.run, running, until: Some(Instant::now() + SPARE_LIFETIME) });
         }
     }
@@ -91,7 +92,7 @@ impl Jobs {
     pub(super) fn on_answer(&mut self, key: Key, Answer { exit, usage, can_stay }: Answer) {
         let Some(Running { launch, line: Some(line), .. }) = self.running(key) else { return };
         let end = RunEnd::Exited { exit, usage, at: SystemTime::now().into() };
-        if !can_stay || line.was_signalled {
+        if !can_stay || launch.cell.is_some() || line.was_signalled {
             line.end = Some(end);
             return kill(launch.watch.pid());
         }

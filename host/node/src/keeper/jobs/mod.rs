@@ -1,24 +1,26 @@
 //! The keeper's table of runs, and what it does to their processes.
 
+mod ends;
 mod helpers;
 
 use super::account::{self, Accounts};
+use super::cgroups::{Cell, Cgroups};
 use super::journal::{self, Journal, Leader, Record, Remembered};
-use super::launch::{Kind, Launch, Script};
+use super::launch::{Kind, Launch, Script, cannot_confine};
 use super::processes::{Orphans, Session};
-use super::protocol::{FromKeeper, Kept, Key, Program, Reach, Standing, Start, ToKeeper};
+use super::protocol::{Enclosure, FromKeeper, Kept, Key, Program, Reach, Standing, Start, ToKeeper};
 use super::scripts::Scripts;
 use super::signals;
 use bytes::Bytes;
 use helpers::{Line, Spare};
 use muster_model::{Digest, RunEnd, RunId, Usage, User};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getsid};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_blocking;
 
@@ -31,6 +33,8 @@ pub enum Event {
     Answered(Key, muster_step::Answer),
     Told { run: Key, kill_wait: Duration },
     Appended(RunId),
+    /// The job's error file says that it ran out of memory.
+    Explained(Key),
     Sampled { token: u64, usage: Usage },
 }
 
@@ -64,6 +68,7 @@ pub struct Jobs {
     journal: Journal,
     scripts: Scripts,
     orphans: Orphans,
+    cgroups: Cgroups,
     accounts: Arc<Accounts>,
     events: UnboundedSender<Event>,
     outbox: Vec<FromKeeper>,
@@ -88,6 +93,7 @@ impl Jobs {
             runs,
             spares: Vec::new(),
             orphans,
+            cgroups: Cgroups::recover(folder),
             accounts: Arc::default(),
             events,
             outbox: Vec::new(),
@@ -127,13 +133,22 @@ impl Jobs {
                     line.tell(bytes);
                 }
             }
+            ToKeeper::Confine => self.outbox.push(FromKeeper::Confinement(self.cgroups.claim())),
+            ToKeeper::Adopt { run, limits, pid } => {
+                self.outbox.push(FromKeeper::Adopted(self.cgroups.adopt(run, &limits, Pid::from_raw(pid))));
+            }
+            ToKeeper::Release(run) => self.cgroups.release(run),
             ToKeeper::Forget(runs) => runs.into_iter().for_each(|run| self.forget(run)),
         }
     }
 
     pub fn on_event(&mut self, event: Event) {
         match event {
-            Event::NotBegun(run, end) => self.end(run, end, None),
+            Event::NotBegun(run, end) => {
+ self.cgroups.clear(run);
+ self.end(run, end, None);
+}
+            Event::Explained(run) => self.settle_run(run),
             Event::Answered(step, answer) => self.on_answer(step, answer),
             Event::Told { run, kill_wait } => self.terminate(run, kill_wait),
             Event::Appended(run) => self.outbox.push(FromKeeper::Appended(run)),
@@ -143,35 +158,14 @@ impl Jobs {
         }
     }
 
-    /// Collects every child that has ended.
-    pub fn reap(&mut self) {
-        while let Some((pid, exit, usage)) = signals::reap() {
-            if self.forget_spare(pid) && self.orphans.may_be_in(Session(pid)) {
-                Session(pid).clear();
-            }
-            let Some(id) =
-                self.launches().find(|(_, launch)| launch.watch.pid() == Some(pid)).map(|(id, _)| id)
-            else {
-                continue;
-            };
-            let Some(Running { launch, line, .. }) = self.running(id) else { continue };
-            let end = launch.fault().unwrap_or(match line {
-                Some(line) => line.end.take().unwrap_or(RunEnd::Lost),
-                None => RunEnd::Exited { exit, usage, at: SystemTime::now().into() },
-            });
-            let leader = launch.leader();
-            let left = self.orphans.may_be_in(Session(pid)) && !Session(pid).clear();
-            self.end(id, end, leader.filter(|_| left));
-        }
-    }
-
     /// Whether [`Self::settle`] has anything to do.
     pub fn is_unsettled(&self) -> bool {
-        !self.unsettled.is_empty() || !self.spares.is_empty()
+        !self.unsettled.is_empty() || !self.spares.is_empty() || self.cgroups.is_unsettled()
     }
 
     pub fn settle(&mut self) {
         self.retire_spares(|_| false);
+        self.cgroups.settle();
         std::mem::take(&mut self.unsettled).into_iter().for_each(|run| self.settle_run(run));
     }
 
@@ -204,7 +198,8 @@ impl Jobs {
         self.retire_spares(|_| true);
         self.launches().for_each(|(_, launch)| launch.stopped.store(true, Ordering::SeqCst));
         let leaders = self.runs.values().filter_map(|run| run.phase.leader());
-        leaders.filter(|leader| !session(leader).clear()).count() == 0
+        let left = leaders.filter(|leader| !session(leader).clear()).count();
+        self.cgroups.remove_all() && left == 0
     }
 
     fn note(&mut self, id: Key, note: Bytes) {
@@ -218,11 +213,11 @@ impl Jobs {
         starts.iter().for_each(|start| self.note(start.key, start.note.clone()));
         let path = self.store(&program.owner, program.digest, &program.script);
         for start in starts {
-            let (id, hostfile) = (start.key, start.hostfile.clone());
+            let (id, hostfile, enclosure) = (start.key, start.hostfile.clone(), start.enclosure.clone());
             let script = path
                 .clone()
                 .map(|path| Kind::Script(Box::new(Script { program: program.clone(), start, path })));
-            self.launch(id, &program.owner, &hostfile, script, None);
+            self.launch(id, &program.owner, &hostfile, script, enclosure, None);
         }
     }
 
@@ -240,12 +235,14 @@ impl Jobs {
         owner: &User,
         hostfile: &[u8],
         kind: Result<Kind, RunEnd>,
+        enclosure: Option<Enclosure>,
         line: Option<Line>,
     ) {
         if !self.runs.get(&id).is_some_and(|run| matches!(run.phase, Phase::Noted)) {
             return;
         }
-        match kind.and_then(|kind| self.begin(Some(id), owner, hostfile, kind, line)) {
+        let cell = enclosure.map(|limits| self.cgroups.cell(id, limits)).transpose().map_err(cannot_confine);
+        match kind.and_then(|kind| self.begin(Some(id), owner, hostfile, kind, cell?, line)) {
             Ok(running) => drop(self.runs.entry(id).and_modify(|run| run.phase = Phase::Running(running))),
             Err(fault) => self.end(id, fault, None),
         }
@@ -258,11 +255,12 @@ impl Jobs {
         owner: &User,
         hostfile: &[u8],
         kind: Kind,
+        cell: Option<Cell>,
         line: Option<Line>,
     ) -> Result<Running, RunEnd> {
         let hostfile = self.store(owner, Digest::of(hostfile), hostfile)?;
         let (watch, stopped) = Default::default();
-        let launch = Arc::new(Launch { owner: owner.clone(), kind, hostfile, watch, stopped });
+        let launch = Arc::new(Launch { owner: owner.clone(), kind, hostfile, cell, watch, stopped });
         let running = Running { launch: launch.clone(), unsent: Vec::new(), kill_at: None, line };
         let beginning = id.map(|id| self.journal.announcement(id, owner.uid));
         let (accounts, events) = (self.accounts.clone(), self.events.clone());
@@ -325,6 +323,9 @@ impl Jobs {
         if self.runs.get(&id).is_some_and(|run| matches!(run.phase, Phase::Noted | Phase::Ended(_))) {
             self.runs.remove(&id);
             self.journal.push(&Record::Forgotten(id));
+            if id.step.is_none() {
+ self.cgroups.release(id.run);
+}
         }
     }
 
@@ -332,27 +333,13 @@ impl Jobs {
         let settled = match self.runs.get_mut(&id).map(|run| &mut run.phase) {
             Some(Phase::Running(running)) => running.deliver(),
             Some(Phase::Clearing(leader, end)) => {
-                let end = session(leader).clear().then(|| end.clone());
+                let end = (session(leader).clear() & self.cgroups.clear(id)).then(|| end.clone());
                 end.map(|end| self.end(id, end, None)).is_some()
             }
             _ => true,
         };
         if !settled {
             self.unsettled.insert(id);
-        }
-    }
-
-    /// `left` leads the session in which processes remain, if any do.
-    fn end(&mut self, id: Key, end: RunEnd, left: Option<Leader>) {
-        self.retire_spares(|run| id == run.into());
-        let Some(run) = self.runs.get_mut(&id) else { return };
-        self.journal.push(&Record::Ended { run: id, end: end.clone(), cleared: left.is_none() });
-        if let Some(leader) = left {
-            run.phase = Phase::Clearing(leader, end);
-            self.unsettled.insert(id);
-        } else {
-            run.phase = Phase::Ended(end.clone());
-            self.outbox.push(FromKeeper::Ended { key: id, end });
         }
     }
 
@@ -381,7 +368,13 @@ impl Running {
         for (signal, reach) in self.unsent.drain(..) {
             match reach {
                 Reach::Script => drop(signals::send(pid.as_raw(), signal)),
-                Reach::Everything => Session(pid).signal(signal),
+                Reach::Everything => {
+                    Session(pid).signal(signal);
+                    let confined = self.launch.cell.iter().flat_map(|cell| cell.own.members());
+                    for escaped in confined.filter(|&member| getsid(Some(member)).is_ok_and(|session| session != pid)) {
+                        let _ = signals::send(escaped.as_raw(), signal);
+                    }
+                }
             }
         }
         self.kill_at.is_none()

@@ -1,4 +1,4 @@
-use muster_sdk::gres::{Device, Facts, Gres, Inventory};
+use muster_sdk::gres::{Choice, Device, Facts, Grant, Gres, Inventory, Variables};
 use muster_sdk::{Manifest, Settings};
 use serde::{Deserialize, Serialize};
 
@@ -23,16 +23,16 @@ impl Gres for Numbered {
     }
 
     fn discover(&mut self, _facts: &Facts) -> Inventory {
-        let device = |index| Device { index, id: format!("dev{index}"), model: None };
-        Inventory { devices: (0..self.count).map(device).collect(), features: Vec::new() }
+        let device = |index| Device::new(env!("CARGO_PKG_NAME"), index, format!("dev{index}"));
+        Inventory { devices: (0..self.count).map(device).collect(), ..Inventory::default() }
     }
 
-    fn pick(&mut self, free: &[Device], count: usize) -> Vec<u32> {
-        free.iter().take(count).map(|device| device.index).collect()
+    fn pick(&mut self, choice: &Choice) -> Vec<u32> {
+        choice.free.iter().take(choice.count as usize).map(|device| device.index).collect()
     }
 
-    fn environment(&mut self, devices: &[Device]) -> Vec<(String, Option<String>)> {
-        let ids: Vec<_> = devices.iter().map(|device| device.id.as_str()).collect();
+    fn environment(&mut self, grant: &Grant) -> Variables {
+        let ids: Vec<_> = grant.devices.iter().map(|device| device.id.as_str()).collect();
         vec![(self.variable.clone(), (!ids.is_empty()).then(|| ids.join(",")))]
     }
 }
@@ -45,6 +45,6 @@ mod tests {
 
     #[test]
     fn a_job_with_no_device_has_no_variable() {
-        assert_eq!(Numbered::default().environment(&[]), [("MY_DEVICES".into(), None)]);
+        assert_eq!(Numbered::default().environment(&Grant::default()), [("MY_DEVICES".into(), None)]);
     }
 }
