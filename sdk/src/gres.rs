@@ -57,7 +57,8 @@ impl Choice {
 
     /// How many of the CPUs beside a device no job has.
     pub fn idle_cpus(&self, device: &Device) -> usize {
-        let is_idle = |cpu: &u32| self.busy_cpus.get(*cpu as usize / 64).is_none_or(|word| word >> (cpu % 64) & 1 == 0);
+        let is_idle =
+            |cpu: &u32| self.busy_cpus.get(*cpu as usize / 64).is_none_or(|word| word >> (cpu % 64) & 1 == 0);
         device.cpus.iter().flat_map(|&(first, last)| first..=last).filter(is_idle).count()
     }
 }
@@ -81,7 +82,8 @@ impl Inventory {
     /// Takes a declared feature from the node, and has `muster doctor` say what was found instead.
     pub fn overrule(&mut self, feature: &str, found: impl Into<String>) {
         self.overruled.push(feature.into());
-        self.contradictions.push(Contradiction { declared: format!("the feature {feature}"), found: found.into() });
+        self.contradictions
+            .push(Contradiction { declared: format!("the feature {feature}"), found: found.into() });
     }
 }
 

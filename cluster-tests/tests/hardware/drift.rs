@@ -16,12 +16,21 @@ fn check_relabelled(cluster: &Cluster) {
     expect_gres(cluster, "gpu:rtx3090:8");
     let features = "EPYC-7742,gpu_rtx3090,gpu_rtx3090_24,COMPUTE_CAPABILITY_8_6,COMPUTE_TYPE_AMPERE,gpu_mem=24G,cc=8.6,driver=535.104.05";
     assert_eq!(shown(cluster, "ActiveFeatures"), features);
-    assert_eq!(cluster.sh("srun -C COMPUTE_CAPABILITY_8_6 --gpus=8 printenv CUDA_VISIBLE_DEVICES"), "0,1,2,3,4,5,6,7");
-    assert_contains(&cluster.fails("sbatch -C COMPUTE_CAPABILITY_7_5 --wrap true"), "no node has the feature");
+    assert_eq!(
+        cluster.sh("srun -C COMPUTE_CAPABILITY_8_6 --gpus=8 printenv CUDA_VISIBLE_DEVICES"),
+        "0,1,2,3,4,5,6,7"
+    );
+    assert_contains(
+        &cluster.fails("sbatch -C COMPUTE_CAPABILITY_7_5 --wrap true"),
+        "no node has the feature",
+    );
     let (said, is_well) = doctor(cluster);
     assert!(!is_well);
     assert_contains(&said, "n1: the configuration declares gpu:turing:8, and the hardware has gpu:rtx3090:8");
-    assert_contains(&said, "declares the feature COMPUTE_CAPABILITY_7_5, and the hardware has COMPUTE_CAPABILITY_8_6");
+    assert_contains(
+        &said,
+        "declares the feature COMPUTE_CAPABILITY_7_5, and the hardware has COMPUTE_CAPABILITY_8_6",
+    );
 }
 
 #[test]
@@ -39,15 +48,24 @@ fn a_mislabelled_node_is_put_right_whichever_daemon_starts_first() {
         let start = |daemon: &[&str]| {
             let mut command = Command::new(program("musterd"));
             command.args(daemon).arg("--config").arg(cluster.dir().join("muster.toml")).stderr(Stdio::null());
-            Background(Some(command.envs(machine.muster().get_envs().map(|(name, value)| (name, value.unwrap()))).spawn().unwrap()))
+            Background(Some(
+                command
+                    .envs(machine.muster().get_envs().map(|(name, value)| (name, value.unwrap())))
+                    .spawn()
+                    .unwrap(),
+            ))
         };
         let (controller, node) = (["controller"].as_slice(), ["node", "--name", "n1"].as_slice());
         let (first, second) = if controller_first { (controller, node) } else { (node, controller) };
         let _first = start(first);
-        let socket = if controller_first { cluster.dir().join("state/controller") } else { cluster.node_dir("n1") }.join("muster.sock");
+        let socket =
+            if controller_first { cluster.dir().join("state/controller") } else { cluster.node_dir("n1") }
+                .join("muster.sock");
         expect("the first daemon listens", true, || std::os::unix::net::UnixStream::connect(&socket).is_ok());
         let _second = start(second);
-        expect("the node listens", true, || std::os::unix::net::UnixStream::connect(cluster.node_dir("n1").join("muster.sock")).is_ok());
+        expect("the node listens", true, || {
+            std::os::unix::net::UnixStream::connect(cluster.node_dir("n1").join("muster.sock")).is_ok()
+        });
         check_relabelled(&cluster);
     }
 }
@@ -80,7 +98,9 @@ fn a_gpu_that_fails_leaves_service_and_returns_and_no_other_is_renumbered() {
 
     machine.gpus.insert(2, Gpu { errors: 2, ..vanished });
     machine.update();
-    expect("the reason", true, || doctor(&cluster).0.contains("gpu 1 (GPU-18) is out of service: uncorrectable memory errors: 2"));
+    expect("the reason", true, || {
+        doctor(&cluster).0.contains("gpu 1 (GPU-18) is out of service: uncorrectable memory errors: 2")
+    });
     assert_eq!(cluster.field(&waiting, "%T"), "PENDING");
     machine.gpu(1).errors = 0;
     machine.update();
@@ -123,7 +143,10 @@ fn a_link_that_goes_down_takes_ib_with_it_until_it_is_back() {
     machine.adapter("mlx5_0", 0x11, "4: ACTIVE");
     machine.adapter("mlx5_1", 0x12, "1: DOWN");
     let cluster = machine.cluster("confine = false");
-    assert_eq!((shown(&cluster, "ActiveFeatures"), doctor(&cluster).1), ("ib,ib_rate=200,ib_hdr".into(), true));
+    assert_eq!(
+        (shown(&cluster, "ActiveFeatures"), doctor(&cluster).1),
+        ("ib,ib_rate=200,ib_hdr".into(), true)
+    );
     let job = cluster.submit("--hold -C 'ib_rate>=100'", "true");
 
     machine.adapter("mlx5_0", 0x11, "1: DOWN");

@@ -18,7 +18,10 @@ fn four_a100s_are_numbered_in_pci_order_whatever_nvml_and_the_minor_numbers_say(
     let machine = Machine::with(a100s());
     let found = detect(&machine);
     let gpus = &found["facts"]["gpus"];
-    assert_eq!(each(gpus, "/slot/address"), json!(["0000:10:00.0", "0000:18:00.0", "0000:90:00.0", "0000:98:00.0"]));
+    assert_eq!(
+        each(gpus, "/slot/address"),
+        json!(["0000:10:00.0", "0000:18:00.0", "0000:90:00.0", "0000:98:00.0"])
+    );
     assert_eq!(each(gpus, "/driver_index"), json!([3, 2, 1, 0]));
     assert_eq!(each(gpus, "/file"), json!(["/dev/nvidia1", "/dev/nvidia0", "/dev/nvidia3", "/dev/nvidia2"]));
     assert_eq!(each(gpus, "/slot/numa_node"), json!([0, 0, 1, 1]));
@@ -26,7 +29,13 @@ fn four_a100s_are_numbered_in_pci_order_whatever_nvml_and_the_minor_numbers_say(
     assert_eq!(found["devices"][0]["links"], json!([[1, 12], [2, 12], [3, 12]]));
 
     let text = succeed(machine.muster().arg("detect"));
-    for part in ["Made-up 9000", "2 sockets, 4 cores each, 2 threads each", "NVIDIA A100-SXM4-80GB", "gpu:a100:4", "gpu_a100_80"] {
+    for part in [
+        "Made-up 9000",
+        "2 sockets, 4 cores each, 2 threads each",
+        "NVIDIA A100-SXM4-80GB",
+        "gpu:a100:4",
+        "gpu_a100_80",
+    ] {
         assert_contains(&text, part);
     }
 }
@@ -37,7 +46,15 @@ fn a40s_and_rtx_3090s_get_their_types_and_features() {
     assert_eq!((&found["gres"], &found["features"][0]), (&json!(["gpu:a40:2"]), &json!("gpu_a40")));
     let found = detect(&Machine::with(rtx3090s()));
     assert_eq!(found["gres"], json!(["gpu:rtx3090:8"]));
-    let features = ["gpu_rtx3090", "gpu_rtx3090_24", "COMPUTE_CAPABILITY_8_6", "COMPUTE_TYPE_AMPERE", "gpu_mem=24G", "cc=8.6", "driver=535.104.05"];
+    let features = [
+        "gpu_rtx3090",
+        "gpu_rtx3090_24",
+        "COMPUTE_CAPABILITY_8_6",
+        "COMPUTE_TYPE_AMPERE",
+        "gpu_mem=24G",
+        "cc=8.6",
+        "driver=535.104.05",
+    ];
     assert_eq!(found["features"], json!(features));
 }
 
@@ -49,7 +66,10 @@ fn mig_instances_take_the_place_of_their_gpu() {
     let found = detect(&machine);
     assert_eq!(found["gres"], json!(["gpu:a100_3g.40gb:1", "gpu:a100_1g.10gb:2", "gpu:a100:3"]));
     assert_eq!(found["devices"][0]["id"], "MIG-10-1");
-    assert_eq!(found["devices"][0]["files"], json!(["/dev/nvidia1", "/dev/nvidia-caps/nvidia-cap110", "/dev/nvidia-caps/nvidia-cap111"]));
+    assert_eq!(
+        found["devices"][0]["files"],
+        json!(["/dev/nvidia1", "/dev/nvidia-caps/nvidia-cap110", "/dev/nvidia-caps/nvidia-cap111"])
+    );
 }
 
 #[test]
@@ -90,7 +110,12 @@ fn one_musterd_serves_all_four_kinds_of_node_and_links_no_vendors_library() {
     for library in ["nvidia", "cuda", "ibverbs", "rdma", "ibumad", "ibmad", "mlx"] {
         assert!(!needed.contains(library), "{needed}");
     }
-    for (has_gpus, has_ib, gres) in [(false, false, "(null)"), (true, false, "gpu:a40:2"), (false, true, "nic:ib:1"), (true, true, "gpu:a40:2,nic:ib:1")] {
+    for (has_gpus, has_ib, gres) in [
+        (false, false, "(null)"),
+        (true, false, "gpu:a40:2"),
+        (false, true, "nic:ib:1"),
+        (true, true, "gpu:a40:2,nic:ib:1"),
+    ] {
         let machine = Machine::with(if has_gpus { a40s() } else { Vec::new() });
         if has_ib {
             machine.adapter("mlx5_0", 0x11, "4: ACTIVE");
@@ -105,7 +130,9 @@ fn one_musterd_serves_all_four_kinds_of_node_and_links_no_vendors_library() {
 #[test]
 fn scontrol_shows_the_nodes_true_values() {
     let machine = Machine::with(a100s());
-    let cluster = machine.cluster("confine = false\nweight = 7\nfeatures = [\"loc_ecn\"]\ngres = [{ name = \"tmpfs\", count = 400 }]");
+    let cluster = machine.cluster(
+        "confine = false\nweight = 7\nfeatures = [\"loc_ecn\"]\ngres = [{ name = \"tmpfs\", count = 400 }]",
+    );
     cluster.running("-c4 --mem=1G --gres=gpu:1,tmpfs:30", "sleep 600");
     cluster.sh("scontrol update NodeName=n1 Comment=rack7");
     let wanted = format!(

@@ -48,7 +48,9 @@ fn a_job_gets_linked_gpus_the_cores_beside_them_and_the_nearest_adapter() {
 fn a_gpu_is_either_shared_or_whole() {
     let machine = Machine::with(a40s());
     let cluster = machine.cluster("confine = false\ngres = [{ name = \"shard\", count = 8 }]");
-    let body = |gate: &str| format!("echo $CUDA_VISIBLE_DEVICES > gpu.$SLURM_JOB_ID; until [ -e {gate} ]; do sleep 0.05; done");
+    let body = |gate: &str| {
+        format!("echo $CUDA_VISIBLE_DEVICES > gpu.$SLURM_JOB_ID; until [ -e {gate} ]; do sleep 0.05; done")
+    };
     let [first, second] = ["first", "second"].map(|gate| cluster.running("--gres=shard:2", &body(gate)));
     let one = cluster.running("--gpus=1", &body("one"));
     for (job, gpu) in [(&first, "0"), (&second, "0"), (&one, "1")] {
@@ -83,7 +85,11 @@ fn seff_points_out_a_gpu_that_was_held_and_idle() {
     machine.start(&cluster);
     cluster.finish(&job, "COMPLETED");
     let report = cluster.sh(&format!("seff {job}"));
-    for line in ["GPU Efficiency: 40.00%", "GPU n1:0: 80.00% busy, at most 20.00 GB of 44.99 GB", "WARNING: 1 of 2 GPUs held but idle: n1:1"] {
+    for line in [
+        "GPU Efficiency: 40.00%",
+        "GPU n1:0: 80.00% busy, at most 20.00 GB of 44.99 GB",
+        "WARNING: 1 of 2 GPUs held but idle: n1:1",
+    ] {
         assert_contains(&report, line);
     }
     assert_contains(&cluster.sh(&format!("sacct --json -j {job}")), "\"peak_memory_mib\"");

@@ -36,11 +36,17 @@ pub struct Gpu {
 /// The first half are on socket 0. NVML lists them against PCI order, and the minor numbers follow neither.
 fn gpus(count: u32, name: &'static str, mib: u32, capability: &'static str) -> Vec<Gpu> {
     let bus = |at: u32| if at < count / 2 { 0x10 } else { 0x80 } + 8 * at;
-    (0..count).rev().map(|at| Gpu { name, capability, mib, bus: bus(at), minor: at ^ 1, state: "ok", ..Gpu::default() }).collect()
+    (0..count)
+        .rev()
+        .map(|at| Gpu { name, capability, mib, bus: bus(at), minor: at ^ 1, state: "ok", ..Gpu::default() })
+        .collect()
 }
 
 pub fn a100s() -> Vec<Gpu> {
-    gpus(4, "NVIDIA A100-SXM4-80GB", 81920, "8.0").into_iter().map(|gpu| Gpu { nvlink_to: 0xff, ..gpu }).collect()
+    gpus(4, "NVIDIA A100-SXM4-80GB", 81920, "8.0")
+        .into_iter()
+        .map(|gpu| Gpu { nvlink_to: 0xff, ..gpu })
+        .collect()
 }
 
 pub fn a40s() -> Vec<Gpu> {
@@ -63,7 +69,10 @@ impl Machine {
         }
         for (node, cpus) in ["0-3,8-11", "4-7,12-15"].iter().enumerate() {
             machine.write(&format!("sys/devices/system/node/node{node}/cpulist"), cpus);
-            machine.write(&format!("sys/devices/system/node/node{node}/meminfo"), format!("Node {node} MemTotal: 16384000 kB"));
+            machine.write(
+                &format!("sys/devices/system/node/node{node}/meminfo"),
+                format!("Node {node} MemTotal: 16384000 kB"),
+            );
         }
         machine
     }
@@ -90,7 +99,12 @@ impl Machine {
 
     pub fn install_nvml(&self, flags: &[&str]) {
         let mut cc = Command::new("cc");
-        succeed(cc.args(["-shared", "-fPIC", "-o"]).arg(self.path("libnvidia-ml.so.1")).arg(fixture("hardware/nvml.c")).args(flags));
+        succeed(
+            cc.args(["-shared", "-fPIC", "-o"])
+                .arg(self.path("libnvidia-ml.so.1"))
+                .arg(fixture("hardware/nvml.c"))
+                .args(flags),
+        );
     }
 
     pub fn path(&self, path: &str) -> PathBuf {
@@ -111,14 +125,21 @@ impl Machine {
 
     pub fn update(&self) {
         let mut text = format!("driver {}\n", self.driver);
-        for Gpu { name, capability, mib, bus, minor, state, errors, busy, used_mib, nvlink_to, instances } in &self.gpus {
+        for Gpu { name, capability, mib, bus, minor, state, errors, busy, used_mib, nvlink_to, instances } in
+            &self.gpus
+        {
             self.plug(*bus);
             self.device(&format!("nvidia{minor}"), *minor);
-            text += &format!("gpu GPU-{bus:x} {minor} {bus:x} {mib} {capability} {state} {errors} {busy} {used_mib} {nvlink_to:x} {name}\n");
+            text += &format!(
+                "gpu GPU-{bus:x} {minor} {bus:x} {mib} {capability} {state} {errors} {busy} {used_mib} {nvlink_to:x} {name}\n"
+            );
             for (id, (profile, mib)) in (1..).zip(instances) {
                 text += &format!("mig MIG-{bus:x}-{id} {id} {mib} {profile}\n");
                 for (file, cap) in [("access", 100 + 10 * id), ("ci0/access", 101 + 10 * id)] {
-                    self.write(&format!("proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{id}/{file}"), format!("DeviceFileMinor: {cap}"));
+                    self.write(
+                        &format!("proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{id}/{file}"),
+                        format!("DeviceFileMinor: {cap}"),
+                    );
                     self.device(&format!("nvidia-caps/nvidia-cap{cap}"), cap);
                 }
             }
@@ -132,14 +153,20 @@ impl Machine {
     pub fn device(&self, name: &str, minor: u32) {
         let path = self.path(&format!("dev/{name}"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        if !path.exists() && mknod(&path, SFlag::S_IFCHR, Mode::S_IRWXU, makedev(MAJOR, minor.into())).is_err() {
+        if !path.exists()
+            && mknod(&path, SFlag::S_IFCHR, Mode::S_IRWXU, makedev(MAJOR, minor.into())).is_err()
+        {
             fs::write(path, "").unwrap();
         }
     }
 
     /// Each eight buses share a PCI switch. Gives the device's folder.
     fn plug(&self, bus: u32) -> PathBuf {
-        let folder = format!("sys/devices/pci0000:{:02x}/0000:{:02x}:01.0/0000:{bus:02x}:00.0", bus & 0x80, bus & 0xf8);
+        let folder = format!(
+            "sys/devices/pci0000:{:02x}/0000:{:02x}:01.0/0000:{bus:02x}:00.0",
+            bus & 0x80,
+            bus & 0xf8
+        );
         self.write(&format!("{folder}/numa_node"), bus >> 7);
         self.link(&format!("sys/bus/pci/devices/0000:{bus:02x}:00.0"), &self.path(&folder));
         self.path(&folder)
@@ -155,7 +182,8 @@ impl Machine {
     /// Adds an InfiniBand adapter, or changes its state.
     pub fn adapter(&self, name: &str, bus: u32, state: &str) {
         self.link(&format!("sys/class/infiniband/{name}/device"), &self.plug(bus));
-        for (file, text) in [("rate", "200 Gb/sec (4X HDR)"), ("link_layer", "InfiniBand"), ("state", state)] {
+        for (file, text) in [("rate", "200 Gb/sec (4X HDR)"), ("link_layer", "InfiniBand"), ("state", state)]
+        {
             self.write(&format!("sys/class/infiniband/{name}/ports/1/{file}"), text);
         }
     }
@@ -183,8 +211,15 @@ impl Machine {
 /// A cluster that has a configuration with these nodes, all in one partition, and has not been started.
 pub fn configured(nodes: &str) -> Cluster {
     // The kernel's own choice could be taken by another socket while the controller is down.
-    let ports = (0..).map(|_| 10_000 + (std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) % 22_000) as u16);
-    let address = ports.filter_map(|port| std::net::UdpSocket::bind(("127.0.0.1", port)).ok()).next().unwrap().local_addr().unwrap();
+    let ports = (0..).map(|_| {
+        10_000 + (std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) % 22_000) as u16
+    });
+    let address = ports
+        .filter_map(|port| std::net::UdpSocket::bind(("127.0.0.1", port)).ok())
+        .next()
+        .unwrap()
+        .local_addr()
+        .unwrap();
     let cluster = Cluster::unstarted();
     fs::create_dir(cluster.dir()).unwrap();
     let head = format!(
@@ -199,7 +234,11 @@ pub fn configured(nodes: &str) -> Cluster {
 /// One value of `scontrol show node n1`.
 pub fn shown(cluster: &Cluster, key: &str) -> String {
     let record = cluster.sh("scontrol show node n1");
-    record.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('=')).unwrap_or_default().into()
+    record
+        .split_whitespace()
+        .find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+        .unwrap_or_default()
+        .into()
 }
 
 /// What `muster doctor` prints, and whether it found nothing wrong.

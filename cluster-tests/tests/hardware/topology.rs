@@ -24,8 +24,14 @@ fn segments_lie_whole_within_blocks() {
 
     cluster.sh("muster plugin load block");
     assert_eq!(cluster.batch("-N36 --segment=12", per_block), "12+12+12");
-    assert_contains(&cluster.fails("sbatch -N48 --segment=12 --wrap true"), "has room for 3 segments of 12 nodes");
-    assert_contains(&cluster.fails("sbatch -N30 --segment=12 --wrap true"), "30 nodes are no whole number of segments of 12");
+    assert_contains(
+        &cluster.fails("sbatch -N48 --segment=12 --wrap true"),
+        "has room for 3 segments of 12 nodes",
+    );
+    assert_contains(
+        &cluster.fails("sbatch -N30 --segment=12 --wrap true"),
+        "30 nodes are no whole number of segments of 12",
+    );
 
     let holder = cluster.running("-N24 --segment=8 -w a01,b01,c01", "sleep 600");
     assert_contains(&cluster.sh("muster topology show"), "b  (17 nodes, 9 idle)  b[01-17]");
@@ -50,13 +56,17 @@ fn real_fabrics_import() {
     let mut has_seen_dgx = false;
     for file in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let lines = succeed(topology("import").arg(&file).args(["--format", "slurm"]));
-        let leaves: Vec<_> = lines.lines().filter_map(|line| hostlist::expand(line.split_once(" Nodes=")?.1).ok()).collect();
+        let leaves: Vec<_> =
+            lines.lines().filter_map(|line| hostlist::expand(line.split_once(" Nodes=")?.1).ok()).collect();
         let hosts = hostlist::fold(leaves.concat());
         let tables = succeed(topology("import").arg(&file));
-        let config = format!("cluster = \"c\"\nstate_dir = \"s\"\ncontroller.address = \"h:1\"\nnodes = [{{ names = \"{hosts}\" }}]\n{tables}");
+        let config = format!(
+            "cluster = \"c\"\nstate_dir = \"s\"\ncontroller.address = \"h:1\"\nnodes = [{{ names = \"{hosts}\" }}]\n{tables}"
+        );
         muster_model::config::Config::parse(&config, "/".as_ref()).unwrap();
         if file.ends_with("dgx-ndr-2025.ibnetdiscover.txt") {
-            let mut sizes: Vec<_> = leaves.iter().map(|names| names.iter().filter(|name| name.contains("dgx")).count()).collect();
+            let mut sizes: Vec<_> =
+                leaves.iter().map(|names| names.iter().filter(|name| name.contains("dgx")).count()).collect();
             sizes.sort_unstable();
             assert_eq!(sizes, [10, 11, 14, 15, 16, 17, 18, 18]);
             has_seen_dgx = true;

@@ -50,12 +50,14 @@ struct Attach {
 pub fn attach(group: &File, closed: &[DeviceNumber]) -> io::Result<()> {
     let instructions = program(closed);
     let (count, licence) = (instructions.len() as u32, c"".as_ptr() as u64);
-    let load = Load { kind: PROG_TYPE_CGROUP_DEVICE, count, instructions: instructions.as_ptr() as u64, licence };
+    let load =
+        Load { kind: PROG_TYPE_CGROUP_DEVICE, count, instructions: instructions.as_ptr() as u64, licence };
     // SAFETY: the record points at the instructions and the string, which outlive the call. It gives a new file.
     let program = unsafe { OwnedFd::from_raw_fd(bpf(PROG_LOAD, &load)?) };
     let (group, program) = (group.as_raw_fd() as u32, program.as_raw_fd() as u32);
     // SAFETY: the record holds no pointer.
-    unsafe { bpf(PROG_ATTACH, &Attach { group, program, kind: ATTACH_CGROUP_DEVICE, flags: ALLOW_MULTI }) }.map(drop)
+    unsafe { bpf(PROG_ATTACH, &Attach { group, program, kind: ATTACH_CGROUP_DEVICE, flags: ALLOW_MULTI }) }
+        .map(drop)
 }
 
 /// The kernel takes the rest of its much larger record to be zeros.
@@ -72,11 +74,18 @@ fn program(closed: &[DeviceNumber]) -> Vec<Instruction> {
         Instruction { code, registers, offset, value }
     };
     let answer = |is_allowed: bool| [step(SET, 0, 0, 0, is_allowed.into()), step(EXIT, 0, 0, 0, 0)];
-    let mut all = vec![step(LOAD_WORD, 2, 1, 0, 0), step(AND, 2, 0, 0, 0xffff), step(LOAD_WORD, 3, 1, 4, 0), step(LOAD_WORD, 4, 1, 8, 0)];
+    let mut all = vec![
+        step(LOAD_WORD, 2, 1, 0, 0),
+        step(AND, 2, 0, 0, 0xffff),
+        step(LOAD_WORD, 3, 1, 4, 0),
+        step(LOAD_WORD, 4, 1, 8, 0),
+    ];
     for device in closed {
         let kind = if device.is_block { 1 } else { 2 };
         let tests = [(2, 4, kind), (3, 3, device.major), (4, 2, device.minor)];
-        all.extend(tests.map(|(register, to_next_device, value)| step(SKIP_UNLESS_EQUAL, register, 0, to_next_device, value)));
+        all.extend(tests.map(|(register, to_next_device, value)| {
+            step(SKIP_UNLESS_EQUAL, register, 0, to_next_device, value)
+        }));
         all.extend(answer(false));
     }
     all.extend(answer(true));

@@ -45,7 +45,12 @@ impl Group {
 
     /// It need not exist.
     pub fn child(&self, name: &str) -> Self {
-        Self::of(self.branches.iter().map(|branch| Branch { path: branch.path.join(name), ..branch.clone() }).collect())
+        Self::of(
+            self.branches
+                .iter()
+                .map(|branch| Branch { path: branch.path.join(name), ..branch.clone() })
+                .collect(),
+        )
     }
 
     /// One that exists is left as it is.
@@ -65,8 +70,14 @@ impl Group {
 
     pub fn doors(&self) -> Result<Doors, ConfineError> {
         // Moving one thread spares v1 a lock that waits for every CPU.
-        let files = self.branches.iter().map(|branch| branch.path.join(if branch.is_v2 { "cgroup.procs" } else { "tasks" }));
-        files.map(|file| File::options().write(true).open(&file).map_err(at(&file))).collect::<Result<_, _>>().map(Doors)
+        let files = self
+            .branches
+            .iter()
+            .map(|branch| branch.path.join(if branch.is_v2 { "cgroup.procs" } else { "tasks" }));
+        files
+            .map(|file| File::options().write(true).open(&file).map_err(at(&file)))
+            .collect::<Result<_, _>>()
+            .map(Doors)
     }
 
     /// Moves a process here. Its later children are born here.
@@ -82,7 +93,14 @@ impl Group {
 
     /// How many of its processes the kernel has killed for want of memory.
     pub fn oom_kills(&self) -> u32 {
-        let read = |branch: &Branch| fs::read_to_string(branch.path.join(if branch.is_v2 { "memory.events" } else { "memory.oom_control" })).ok();
+        let read = |branch: &Branch| {
+            fs::read_to_string(branch.path.join(if branch.is_v2 {
+                "memory.events"
+            } else {
+                "memory.oom_control"
+            }))
+            .ok()
+        };
         let text = self.branch("memory").and_then(read).unwrap_or_default();
         text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
     }
@@ -105,8 +123,12 @@ impl Branch {
     fn limit(&self, limits: &Limits) -> Result<(), ConfineError> {
         let above = self.path.parent().unwrap_or(&self.path);
         if self.is_v2 {
-            let (file, wanted) = (above.join("cgroup.subtree_control"), self.controllers.iter().filter(|name| *name != "devices"));
-            fs::write(&file, wanted.map(|name| format!("+{name} ")).collect::<String>()).map_err(at(&file))?;
+            let (file, wanted) = (
+                above.join("cgroup.subtree_control"),
+                self.controllers.iter().filter(|name| *name != "devices"),
+            );
+            fs::write(&file, wanted.map(|name| format!("+{name} ")).collect::<String>())
+                .map_err(at(&file))?;
         }
         if self.has("cpuset") {
             // Under v1 an empty set admits no process. Under v2 it is the set above.
@@ -135,7 +157,8 @@ impl Branch {
             return Ok(());
         }
         if self.is_v2 {
-            return fence::attach(&File::open(&self.path).map_err(at(&self.path))?, &limits.closed).map_err(ConfineError::Fence);
+            return fence::attach(&File::open(&self.path).map_err(at(&self.path))?, &limits.closed)
+                .map_err(ConfineError::Fence);
         }
         let devices = DevicesController::new(self.path.clone());
         for device in &limits.closed {

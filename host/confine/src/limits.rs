@@ -30,7 +30,11 @@ impl DeviceNumber {
     pub fn of(file: &Path) -> Option<Self> {
         let file = file.metadata().ok()?;
         let (is_block, number) = (file.file_type().is_block_device(), file.rdev());
-        (is_block || file.file_type().is_char_device()).then(|| Self { is_block, major: libc::major(number), minor: libc::minor(number) })
+        (is_block || file.file_type().is_char_device()).then(|| Self {
+            is_block,
+            major: libc::major(number),
+            minor: libc::minor(number),
+        })
     }
 }
 
@@ -42,8 +46,13 @@ impl Limits {
     pub fn numa_nodes(machine: &Machine, cpus: &[Cpu], memory_mib: u64) -> Vec<u32> {
         let on = |cpus: &[Cpu], node| cpus.iter().filter(|cpu| cpu.numa_node == node).count() as u64;
         let nodes = || machine.numa_nodes.iter().filter(|node| node.memory_mib > 0);
-        let share: u64 = nodes().filter_map(|node| (node.memory_mib * on(cpus, node.id)).checked_div(on(&machine.cpus, node.id))).sum();
-        let own: Vec<u32> = nodes().filter(|node| on(cpus, node.id) > 0 || on(&machine.cpus, node.id) == 0).map(|node| node.id).collect();
+        let share: u64 = nodes()
+            .filter_map(|node| (node.memory_mib * on(cpus, node.id)).checked_div(on(&machine.cpus, node.id)))
+            .sum();
+        let own: Vec<u32> = nodes()
+            .filter(|node| on(cpus, node.id) > 0 || on(&machine.cpus, node.id) == 0)
+            .map(|node| node.id)
+            .collect();
         if (1..=share).contains(&memory_mib) && own.len() < nodes().count() { own } else { Vec::new() }
     }
 }

@@ -36,7 +36,10 @@ impl Tree {
         // The major number is one that Linux keeps for local use.
         let closed = vec![DeviceNumber { is_block: false, major: 60, minor: 0 }];
         let trial = tree.0.child("trial");
-        let tried = tree.0.make(&Limits::default()).and_then(|()| trial.make(&Limits { memory_mib: 1, closed, ..Limits::default() }));
+        let tried = tree
+            .0
+            .make(&Limits::default())
+            .and_then(|()| trial.make(&Limits { memory_mib: 1, closed, ..Limits::default() }));
         trial.remove();
         if tried.is_err() {
             tree.0.remove();
@@ -66,14 +69,19 @@ impl Tree {
 /// This process's group in the hierarchy that has a controller, and whether that is v2.
 fn own_group(controller: &str) -> Option<(PathBuf, bool)> {
     let own = get_cgroups_relative_paths().ok()?;
-    let v1 = mountinfo_self().into_iter().find(|mount| mount.super_opts.iter().any(|option| option == controller));
+    let v1 =
+        mountinfo_self().into_iter().find(|mount| mount.super_opts.iter().any(|option| option == controller));
     let (is_v2, unified) = (v1.is_none(), Path::new(UNIFIED_MOUNTPOINT));
-    let mounts = v1.map_or_else(|| vec![unified.into(), unified.join("unified")], |mount| vec![mount.mount_point]);
+    let mounts =
+        v1.map_or_else(|| vec![unified.into(), unified.join("unified")], |mount| vec![mount.mount_point]);
     let relative = own.get(if is_v2 { "" } else { controller })?.trim_start_matches('/');
     // A container may have only its own group mounted.
     let mut places = mounts.into_iter().flat_map(|mount| [mount.join(relative), mount]);
     let path = places.find(|path| members(path).contains(&Pid::this()))?;
-    let offered = || fs::read_to_string(path.join("cgroup.controllers")).is_ok_and(|all| all.split_whitespace().any(|it| it == controller));
+    let offered = || {
+        fs::read_to_string(path.join("cgroup.controllers"))
+            .is_ok_and(|all| all.split_whitespace().any(|it| it == controller))
+    };
     // v2 fences devices with BPF, and has no controller for them.
     (!is_v2 || controller == "devices" || offered()).then_some((path, is_v2))
 }

@@ -26,15 +26,23 @@ pub fn read<'a>(lines: impl Iterator<Item = (usize, &'a str)>) -> Result<Cables,
     for (number, line) in lines {
         let bad = |what| bad_line(number, format!("this is not {what} as ibnetdiscover prints one"));
         let mut words = line.split_whitespace();
-        let (first, has_number) = (words.next().unwrap_or_default(), words.next().is_some_and(|word| word.parse::<u32>().is_ok()));
+        let (first, has_number) =
+            (words.next().unwrap_or_default(), words.next().is_some_and(|word| word.parse::<u32>().is_ok()));
         match first {
-            "Switch" | "Ca" | "Rt" if has_number => owner = Some(quoted(line).ok_or_else(|| bad("a switch or an adapter"))?),
+            "Switch" | "Ca" | "Rt" if has_number => {
+                owner = Some(quoted(line).ok_or_else(|| bad("a switch or an adapter"))?)
+            }
             "SW" | "CA" | "RT" if has_number => match listed(line).ok_or_else(|| bad("a port"))? {
                 Some((near, far)) => cables.add(near, far),
                 None => continue,
             },
-            _ if first.strip_prefix('[').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) => {
-                let near = owner.clone().ok_or_else(|| bad_line(number, "a port comes before any switch or adapter"))?;
+            _ if first
+                .strip_prefix('[')
+                .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) =>
+            {
+                let near = owner
+                    .clone()
+                    .ok_or_else(|| bad_line(number, "a port comes before any switch or adapter"))?;
                 cables.add(near, quoted(line).ok_or_else(|| bad("a port"))?);
             }
             // GUIDs, comments, and the progress of the discovery.
@@ -49,7 +57,11 @@ fn quoted(line: &str) -> Option<End> {
     let (id, rest) = line.split_once('"')?.1.split_once('"')?;
     let (kind, guid) = id.split_once('-')?;
     let description = rest.split_once('"')?.1.rsplit_once('"')?.0;
-    Some(End { kind: kind.chars().next()?, guid: u64::from_str_radix(guid, 16).ok()?, description: description.into() })
+    Some(End {
+        kind: kind.chars().next()?,
+        guid: u64::from_str_radix(guid, 16).ok()?,
+        description: description.into(),
+    })
 }
 
 /// `CA 5 1 0x0002c9… 4x QDR - SW 2 13 0x000b8c… ( 'node1 HCA-1' - 'leaf 1' )`. The inner None is a port with no cable.
@@ -59,8 +71,15 @@ fn listed(line: &str) -> Option<Option<(End, End)>> {
     let Some(dash) = words.iter().position(|word| *word == "-") else { return Some(None) };
     let (near, far) = names.rsplit_once('\'')?.0.split_once("' - '")?;
     let end = |words: &[&str], description: &str| {
-        let kind = [("SW", 'S'), ("CA", 'H'), ("RT", 'R')].into_iter().find(|(name, _)| words.first() == Some(name))?.1;
-        Some(End { kind, guid: u64::from_str_radix(words.get(3)?.get(2..)?, 16).ok()?, description: description.into() })
+        let kind = [("SW", 'S'), ("CA", 'H'), ("RT", 'R')]
+            .into_iter()
+            .find(|(name, _)| words.first() == Some(name))?
+            .1;
+        Some(End {
+            kind,
+            guid: u64::from_str_radix(words.get(3)?.get(2..)?, 16).ok()?,
+            description: description.into(),
+        })
     };
     Some(Some((end(&words, near)?, end(&words[dash + 1..], far)?)))
 }

@@ -9,7 +9,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 pub fn draw(switches: &[Switch], describe: impl Fn(&BTreeSet<String>) -> String) -> String {
     let expand = |list: &str| hostlist::expand(list).unwrap_or_default();
     let positions: HashMap<&str, usize> = switches.iter().map(|switch| &*switch.name).zip(0..).collect();
-    let below = |switch: &Switch| expand(&switch.switches).iter().filter_map(|name| positions.get(&**name).copied()).collect();
+    let below = |switch: &Switch| {
+        expand(&switch.switches).iter().filter_map(|name| positions.get(&**name).copied()).collect()
+    };
     let children: Vec<Vec<usize>> = switches.iter().map(below).collect();
     let nodes_under = |top: usize| {
         let (mut nodes, mut seen, mut open) = (BTreeSet::new(), HashSet::new(), vec![top]);

@@ -16,7 +16,8 @@ struct Part {
 pub fn group(cables: &Cables, is_wanted: &dyn Fn(&str) -> bool) -> Result<Fabric, FabricError> {
     let (mut fabric, mut hosts, mut unnamed) = (Fabric::default(), BTreeMap::<&str, BTreeSet<u64>>::new(), 0);
     // A switch that can do reductions lists that part of itself as an adapter.
-    for (&(_, leaf), description) in cables.adapters.iter().filter(|(_, it)| !it.contains("Aggregation Node")) {
+    for (&(_, leaf), description) in cables.adapters.iter().filter(|(_, it)| !it.contains("Aggregation Node"))
+    {
         match host_name(description) {
             Some(host) => drop(hosts.entry(host).or_default().insert(leaf)),
             None => unnamed += 1,
@@ -27,13 +28,19 @@ pub fn group(cables: &Cables, is_wanted: &dyn Fn(&str) -> bool) -> Result<Fabric
     }
     hosts.retain(|host, _| is_wanted(host));
     if unnamed > 0 {
-        fabric.notes.push(format!("{unnamed} adapters are left out, since their descriptions name no host. rdma-ndd sets those"));
+        fabric.notes.push(format!(
+            "{unnamed} adapters are left out, since their descriptions name no host. rdma-ndd sets those"
+        ));
     }
 
     let mut parts = Vec::new();
     for (number, (switches, members)) in (1..).zip(leaf_groups(hosts, &mut fabric.notes)) {
         let name = format!("leaf{number}");
-        fabric.add(Switch { name: name.clone(), nodes: hostlist::fold(members), ..Switch::default() }, &switches, cables);
+        fabric.add(
+            Switch { name: name.clone(), nodes: hostlist::fold(members), ..Switch::default() },
+            &switches,
+            cables,
+        );
         parts.push(Part { name, switches });
     }
     let mut spines = 0;
@@ -50,7 +57,11 @@ pub fn group(cables: &Cables, is_wanted: &dyn Fn(&str) -> bool) -> Result<Fabric
                 spines += 1;
                 name = format!("spine{spines}");
                 let below = hostlist::fold(members.iter().map(|&at| &parts[at].name));
-                fabric.add(Switch { name: name.clone(), switches: below, ..Switch::default() }, &(&switches - &before), cables);
+                fabric.add(
+                    Switch { name: name.clone(), switches: below, ..Switch::default() },
+                    &(&switches - &before),
+                    cables,
+                );
             }
             next.push(Part { name, switches });
         }
@@ -72,7 +83,10 @@ fn host_name(description: &str) -> Option<&str> {
 ///
 /// The commonest sets of leaves found the groups. So a host with a dead rail joins its neighbours, and one
 /// that is cabled to two groups does not make them one.
-fn leaf_groups<'a>(hosts: BTreeMap<&'a str, BTreeSet<u64>>, notes: &mut Vec<String>) -> Vec<(BTreeSet<u64>, Vec<&'a str>)> {
+fn leaf_groups<'a>(
+    hosts: BTreeMap<&'a str, BTreeSet<u64>>,
+    notes: &mut Vec<String>,
+) -> Vec<(BTreeSet<u64>, Vec<&'a str>)> {
     let mut alike: BTreeMap<BTreeSet<u64>, Vec<&str>> = BTreeMap::new();
     hosts.into_iter().for_each(|(host, leaves)| alike.entry(leaves).or_default().push(host));
     let mut alike: Vec<_> = alike.into_iter().collect();
@@ -85,14 +99,18 @@ fn leaf_groups<'a>(hosts: BTreeMap<&'a str, BTreeSet<u64>>, notes: &mut Vec<Stri
             groups.push((leaves, members));
             continue;
         };
-        let unclaimed: Vec<u64> = leaves.into_iter().filter(|leaf| groups.iter().all(|group| !group.0.contains(leaf))).collect();
+        let unclaimed: Vec<u64> =
+            leaves.into_iter().filter(|leaf| groups.iter().all(|group| !group.0.contains(leaf))).collect();
         groups[nearest].0.extend(unclaimed);
         groups[nearest].1.extend(&members);
         odd.extend(members);
     }
     if !odd.is_empty() {
         odd.sort_by(|a, b| hostlist::compare(a, b));
-        notes.push(format!("these hosts are not on quite the same leaves as the rest of their group: {}", hostlist::fold(odd)));
+        notes.push(format!(
+            "these hosts are not on quite the same leaves as the rest of their group: {}",
+            hostlist::fold(odd)
+        ));
     }
     groups.iter_mut().for_each(|(_, members)| members.sort_by(|a, b| hostlist::compare(a, b)));
     groups.sort_by(|a, b| hostlist::compare(a.1[0], b.1[0]));
@@ -102,7 +120,11 @@ fn leaf_groups<'a>(hosts: BTreeMap<&'a str, BTreeSet<u64>>, notes: &mut Vec<Stri
 /// Each part takes the switches one cable further, and parts that then share one are joined. Gives the
 /// positions and the switches of each new part, or None if no part has grown.
 fn climb(parts: &[Part], trunks: &BTreeSet<(u64, u64)>) -> Option<Vec<(Vec<usize>, BTreeSet<u64>)>> {
-    let owners: BTreeMap<u64, usize> = parts.iter().enumerate().flat_map(|(at, part)| part.switches.iter().map(move |&it| (it, at))).collect();
+    let owners: BTreeMap<u64, usize> = parts
+        .iter()
+        .enumerate()
+        .flat_map(|(at, part)| part.switches.iter().map(move |&it| (it, at)))
+        .collect();
     let mut reach: Vec<BTreeSet<u64>> = parts.iter().map(|part| part.switches.clone()).collect();
     let mut has_grown = false;
     for (from, to) in trunks.iter().flat_map(|&(a, b)| [(a, b), (b, a)]) {
@@ -128,7 +150,9 @@ impl Fabric {
         // Mellanox writes `MF0;NAME:MODEL/U1`.
         let name = |guid: &u64| {
             let description = &cables.switches[guid];
-            let name = description.strip_prefix("MF0;").map_or(&**description, |rest| rest.split(':').next().unwrap_or(rest));
+            let name = description
+                .strip_prefix("MF0;")
+                .map_or(&**description, |rest| rest.split(':').next().unwrap_or(rest));
             name.replace(char::is_control, " ")
         };
         let mut names: Vec<String> = real.iter().map(name).collect();

@@ -33,7 +33,9 @@ pub enum FabricError {
     NotText,
     #[error("line {line}: {problem}")]
     Line { line: usize, problem: String },
-    #[error("it names no host on a switch. It has to be the output of ibnetdiscover, with or without -p, or a topology.conf")]
+    #[error(
+        "it names no host on a switch. It has to be the output of ibnetdiscover, with or without -p, or a topology.conf"
+    )]
     NoHosts,
     #[error("none of its hosts is among those asked for")]
     NoneWanted,
@@ -55,7 +57,11 @@ impl Fabric {
             false => grouping::group(&cables::read(lines())?, &is_wanted)?,
         };
         let has_hosts = fabric.switches.iter().any(|switch| !switch.nodes.is_empty());
-        has_hosts.then_some(fabric).ok_or(if wanted.is_some() { FabricError::NoneWanted } else { FabricError::NoHosts })
+        has_hosts.then_some(fabric).ok_or(if wanted.is_some() {
+            FabricError::NoneWanted
+        } else {
+            FabricError::NoHosts
+        })
     }
 }
 

@@ -6,10 +6,15 @@ use muster_model::hostlist;
 use std::collections::{BTreeMap, HashSet};
 
 pub fn is_entry(line: &str) -> bool {
-    line.split_once('=').is_some_and(|(key, _)| ["SwitchName", "BlockName"].iter().any(|known| known.eq_ignore_ascii_case(key.trim())))
+    line.split_once('=').is_some_and(|(key, _)| {
+        ["SwitchName", "BlockName"].iter().any(|known| known.eq_ignore_ascii_case(key.trim()))
+    })
 }
 
-pub fn read<'a>(lines: impl Iterator<Item = (usize, &'a str)>, is_wanted: &dyn Fn(&str) -> bool) -> Result<Fabric, FabricError> {
+pub fn read<'a>(
+    lines: impl Iterator<Item = (usize, &'a str)>,
+    is_wanted: &dyn Fn(&str) -> bool,
+) -> Result<Fabric, FabricError> {
     let (mut fabric, mut places, mut whole) = (Fabric::default(), BTreeMap::new(), String::new());
     for (number, line) in lines.chain([(0, "")]) {
         let line = line.split('#').next().unwrap_or_default().trim_end();
@@ -20,9 +25,11 @@ pub fn read<'a>(lines: impl Iterator<Item = (usize, &'a str)>, is_wanted: &dyn F
         let line = std::mem::take(&mut whole).split('=').map(str::trim).collect::<Vec<_>>().join("=");
         let mut switch = Switch::default();
         for word in line.split_whitespace() {
-            let (key, value) = word.split_once('=').ok_or_else(|| bad_line(number, format!("{word:?} is not KEY=VALUE")))?;
+            let (key, value) =
+                word.split_once('=').ok_or_else(|| bad_line(number, format!("{word:?} is not KEY=VALUE")))?;
             let value = value.trim_matches('"');
-            let names = || hostlist::expand(value).map_err(|error| bad_line(number, format!("{key}: {error}")));
+            let names =
+                || hostlist::expand(value).map_err(|error| bad_line(number, format!("{key}: {error}")));
             match &*key.to_ascii_lowercase() {
                 kind @ ("switchname" | "blockname") => {
                     switch.name = value.into();
@@ -52,15 +59,24 @@ pub fn read<'a>(lines: impl Iterator<Item = (usize, &'a str)>, is_wanted: &dyn F
     while let Some(&first) = rest.first() {
         let below = |switch: &Switch| hostlist::expand(&switch.switches).unwrap_or_default();
         let count = rest.len();
-        rest.retain(|switch| !(below(switch).iter().all(|name| settled.contains(&**name)) && settled.insert(&switch.name)));
+        rest.retain(|switch| {
+            !(below(switch).iter().all(|name| settled.contains(&**name)) && settled.insert(&switch.name))
+        });
         if rest.len() == count {
-            let unknown = rest.iter().find_map(|&switch| Some((switch, below(switch).into_iter().find(|name| !places.contains_key(name))?)));
-            let (switch, problem) = unknown.map_or((first, "the switches beneath it form a loop".into()), |(switch, name)| (switch, format!("no switch is named {name}")));
+            let unknown = rest.iter().find_map(|&switch| {
+                Some((switch, below(switch).into_iter().find(|name| !places.contains_key(name))?))
+            });
+            let (switch, problem) = unknown
+                .map_or((first, "the switches beneath it form a loop".into()), |(switch, name)| {
+                    (switch, format!("no switch is named {name}"))
+                });
             return Err(bad_line(places[&switch.name], problem));
         }
     }
     if fabric.is_blocks {
-        fabric.notes.push("each block becomes a leaf; `muster plugin load block` keeps jobs within them".into());
+        fabric
+            .notes
+            .push("each block becomes a leaf; `muster plugin load block` keeps jobs within them".into());
     }
     Ok(fabric)
 }

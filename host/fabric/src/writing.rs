@@ -9,7 +9,10 @@ impl Fabric {
         let table = |switch: &Switch| {
             let pairs = [("name", &switch.name), ("nodes", &switch.nodes), ("switches", &switch.switches)];
             // JSON's escapes are TOML's too.
-            let lines = pairs.iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| format!("{key} = {}\n", serde_json::json!(value)));
+            let lines = pairs
+                .iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(key, value)| format!("{key} = {}\n", serde_json::json!(value)));
             format!("{}[[switches]]\n{}", self.comment(switch), lines.collect::<String>())
         };
         self.switches.iter().map(table).collect::<Vec<_>>().join("\n")
@@ -20,7 +23,8 @@ impl Fabric {
         let line = |switch: &Switch| {
             let kind = if self.is_blocks && switch.switches.is_empty() { "Block" } else { "Switch" };
             let lists = [("Nodes", &switch.nodes), ("Switches", &switch.switches)];
-            let lists = lists.iter().filter(|(_, list)| !list.is_empty()).map(|(key, list)| format!(" {key}={list}"));
+            let lists =
+                lists.iter().filter(|(_, list)| !list.is_empty()).map(|(key, list)| format!(" {key}={list}"));
             format!("{}{kind}Name={}{}\n", self.comment(switch), switch.name, lists.collect::<String>())
         };
         self.switches.iter().map(line).collect()

@@ -19,7 +19,11 @@ pub fn look(root: &Root) -> Sighting {
         let render = format!("renderD{}", number("drm_render_minor"));
         let file = |name| format!("/sys/class/drm/{render}/device/{name}");
         // The partitions of one card may share an id, and consumer cards have none.
-        let is_unique = nodes.iter().filter(|(_, other)| value_of(other, "unique_id") == Some(number("unique_id"))).count() == 1;
+        let is_unique = nodes
+            .iter()
+            .filter(|(_, other)| value_of(other, "unique_id") == Some(number("unique_id")))
+            .count()
+            == 1;
         let uuid = match number("unique_id") {
             id if id > 0 && is_unique => format!("GPU-{id:016x}"),
             _ => format!("amd-{render}"),
@@ -33,7 +37,9 @@ pub fn look(root: &Root) -> Sighting {
         };
         let mib = |name| root.number::<u64>(file(name)).unwrap_or(0) >> 20;
         let power = root.names(file("hwmon")).into_iter().find_map(|meter| {
-            ["average", "input"].iter().find_map(|kind| root.number::<u64>(format!("{}/{meter}/power1_{kind}", file("hwmon"))))
+            ["average", "input"]
+                .iter()
+                .find_map(|kind| root.number::<u64>(format!("{}/{meter}/power1_{kind}", file("hwmon"))))
         });
         sighting.samples.push(Sample {
             uuid: uuid.clone(),
@@ -44,7 +50,10 @@ pub fn look(root: &Root) -> Sighting {
         });
         sighting.gpus.push(Gpu {
             vendor: "amd".into(),
-            model: root.text(file("product_name")).filter(|name| !name.is_empty()).unwrap_or(capability.clone()),
+            model: root
+                .text(file("product_name"))
+                .filter(|name| !name.is_empty())
+                .unwrap_or(capability.clone()),
             uuid,
             memory_mib: mib("mem_info_vram_total"),
             capability,
@@ -53,8 +62,15 @@ pub fn look(root: &Root) -> Sighting {
             driver_index,
             file: format!("/dev/dri/{render}"),
             slot: root.slot(&address(text)),
-            links: root.numbered(format!("{NODES}/{node}/io_links"), "").into_iter().filter_map(peer).collect(),
-            uncorrectable_errors: root.text(file("ras/umc_err_count")).and_then(|counts| value_of(&counts, "ue:")).unwrap_or(0),
+            links: root
+                .numbered(format!("{NODES}/{node}/io_links"), "")
+                .into_iter()
+                .filter_map(peer)
+                .collect(),
+            uncorrectable_errors: root
+                .text(file("ras/umc_err_count"))
+                .and_then(|counts| value_of(&counts, "ue:"))
+                .unwrap_or(0),
             ..Gpu::default()
         });
     }
@@ -62,7 +78,8 @@ pub fn look(root: &Root) -> Sighting {
 }
 
 fn address(properties: &str) -> String {
-    let [domain, location] = ["domain", "location_id"].map(|key| value_of::<u32>(properties, key).unwrap_or(0));
+    let [domain, location] =
+        ["domain", "location_id"].map(|key| value_of::<u32>(properties, key).unwrap_or(0));
     format!("{domain:04x}:{:02x}:{:02x}.{}", location >> 8, location >> 3 & 31, location & 7)
 }
 
@@ -72,7 +89,12 @@ mod tests {
 
     #[test]
     fn a_gpu_is_read_from_its_compute_node_and_its_render_device() {
-        let node = |minor, bus: u32, id| format!("simd_count 416\ngfx_target_version 90010\nlocation_id {}\ndomain 0\ndrm_render_minor {minor}\nunique_id {id}", bus << 8);
+        let node = |minor, bus: u32, id| {
+            format!(
+                "simd_count 416\ngfx_target_version 90010\nlocation_id {}\ndomain 0\ndrm_render_minor {minor}\nunique_id {id}",
+                bus << 8
+            )
+        };
         let (_folder, root) = crate::root::sample(&[
             (format!("{NODES}/0/properties"), "cpu_cores_count 64\nsimd_count 0".to_owned()),
             (format!("{NODES}/1/properties"), node(129, 0xc3, 255)),
@@ -84,8 +106,14 @@ mod tests {
             ("/sys/class/drm/renderD129/device/ras/umc_err_count".into(), "ue: 2\nce: 7".into()),
         ]);
         let [first, second] = &look(&root).gpus[..] else { panic!("there are two") };
-        assert_eq!((&*first.model, &*first.uuid, &*first.file), ("AMD Instinct MI210", "GPU-00000000000000ff", "/dev/dri/renderD129"));
-        assert_eq!((first.memory_mib, first.uncorrectable_errors, &*first.slot.address), (65536, 2, "0000:c3:00.0"));
+        assert_eq!(
+            (&*first.model, &*first.uuid, &*first.file),
+            ("AMD Instinct MI210", "GPU-00000000000000ff", "/dev/dri/renderD129")
+        );
+        assert_eq!(
+            (first.memory_mib, first.uncorrectable_errors, &*first.slot.address),
+            (65536, 2, "0000:c3:00.0")
+        );
         assert_eq!(first.links, ["0000:03:00.0"]);
         assert_eq!((&*second.model, &*second.uuid, second.driver_index), ("gfx90a", "amd-renderD128", 1));
     }

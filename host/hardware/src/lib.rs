@@ -61,7 +61,14 @@ impl Surveyor {
     /// kept in `memory`, so that they keep their indices under the next surveyor.
     pub fn new(root: Root, program: PathBuf, memory: Option<PathBuf>) -> Self {
         let (processors, meter) = Default::default();
-        Self { roll: roll::Roll::open(&root, memory), root, processors, nvidia: nvidia::Prober::new(program), meter, tmp_mib: 0 }
+        Self {
+            roll: roll::Roll::open(&root, memory),
+            root,
+            processors,
+            nvidia: nvidia::Prober::new(program),
+            meter,
+            tmp_mib: 0,
+        }
     }
 
     /// Blocks, though not for longer than NVML is given. It resets the calling thread's CPU affinity.
@@ -69,11 +76,15 @@ impl Surveyor {
         let root = &self.root;
         let (nvidia, amd) = (self.nvidia.look(root), amd::look(root));
         let mut problems: Vec<String> = nvidia.trouble.iter().cloned().collect();
-        let (gpus, ports) = self.roll.call([nvidia.gpus, amd.gpus].concat(), ports::all(root), nvidia.trouble.as_deref());
-        problems.extend(self.roll.save().err().map(|error| format!("cannot record the node's devices: {error}")));
+        let (gpus, ports) =
+            self.roll.call([nvidia.gpus, amd.gpus].concat(), ports::all(root), nvidia.trouble.as_deref());
+        problems
+            .extend(self.roll.save().err().map(|error| format!("cannot record the node's devices: {error}")));
         let samples = [nvidia.samples, amd.samples].concat();
         let scratch = nix::sys::statvfs::statvfs(tmp_dir);
-        problems.extend(scratch.err().map(|error| format!("cannot measure {}: {}", tmp_dir.display(), error.desc())));
+        problems.extend(
+            scratch.err().map(|error| format!("cannot measure {}: {}", tmp_dir.display(), error.desc())),
+        );
         // On ZFS the size moves with every write, and each change has the controller think again.
         let tmp_mib = scratch.map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
         if tmp_mib.abs_diff(self.tmp_mib) > self.tmp_mib / 50 {
@@ -99,7 +110,10 @@ fn name_switches(root: &Root, mut gpus: Vec<Gpu>) -> Vec<Gpu> {
     const NVIDIA: &str = "0x10de";
     let addresses: Vec<String> = gpus.iter().map(|gpu| gpu.slot.address.clone()).collect();
     for gpu in &mut gpus {
-        gpu.links.retain(|end| addresses.contains(end) || root.text(format!("/sys/bus/pci/devices/{end}/vendor")).is_none_or(|maker| maker == NVIDIA));
+        gpu.links.retain(|end| {
+            addresses.contains(end)
+                || root.text(format!("/sys/bus/pci/devices/{end}/vendor")).is_none_or(|maker| maker == NVIDIA)
+        });
         gpu.links.iter_mut().filter(|end| !addresses.contains(end)).for_each(|end| *end = SWITCH.into());
     }
     gpus

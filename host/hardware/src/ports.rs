@@ -10,7 +10,8 @@ pub fn all(root: &Root) -> Vec<Port> {
     for adapter in root.names(ADAPTERS) {
         let slot = root.slot_behind(&format!("{ADAPTERS}/{adapter}/device"));
         for number in root.numbered(format!("{ADAPTERS}/{adapter}/ports"), "") {
-            let read = |name| root.text(format!("{ADAPTERS}/{adapter}/ports/{number}/{name}")).unwrap_or_default();
+            let read =
+                |name| root.text(format!("{ADAPTERS}/{adapter}/ports/{number}/{name}")).unwrap_or_default();
             // `4: ACTIVE` and `200 Gb/sec (4X HDR)`. Old kernels name no generation for SDR.
             let (state, rate) = (read("state"), read("rate"));
             let state = state.rsplit(' ').next().unwrap_or_default().to_owned();

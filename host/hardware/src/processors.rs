@@ -41,7 +41,8 @@ fn allowed() -> Option<Vec<u32>> {
 }
 
 fn layout(root: &Root, usable: &[u32]) -> Vec<Cpu> {
-    let members = |node| (node, expand(&root.text(format!("{NODES}/node{node}/cpulist")).unwrap_or_default()));
+    let members =
+        |node| (node, expand(&root.text(format!("{NODES}/node{node}/cpulist")).unwrap_or_default()));
     let nodes: Vec<(u32, Vec<u32>)> = root.numbered(NODES, "node").into_iter().map(members).collect();
     let cpu = |&id: &u32| {
         let siblings = root.text(format!("{CPUS}/cpu{id}/topology/thread_siblings_list"));
@@ -61,7 +62,10 @@ fn layout(root: &Root, usable: &[u32]) -> Vec<Cpu> {
 fn model(root: &Root) -> String {
     let text = root.text("/proc/cpuinfo").unwrap_or_default();
     let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
-    pairs.find(|(key, _)| ["model name", "cpu"].contains(&key.trim())).map_or("", |(_, name)| name.trim()).into()
+    pairs
+        .find(|(key, _)| ["model name", "cpu"].contains(&key.trim()))
+        .map_or("", |(_, name)| name.trim())
+        .into()
 }
 
 pub fn numa_nodes(root: &Root) -> Vec<NumaNode> {
@@ -84,17 +88,26 @@ mod tests {
 
     #[test]
     fn threads_are_ordered_by_socket_and_core_and_offline_ones_left_out() {
-        let mut files = vec![(format!("{CPUS}/online"), "0-3".to_owned()), ("/proc/cpuinfo".into(), "cpu family : 6\nmodel name\t: Big 9".into())];
-        for (cpu, socket, siblings) in [(0, 0, "0,2"), (1, 1, "1,3"), (2, 0, "0,2"), (3, 1, "1,3"), (4, 1, "4")] {
+        let mut files = vec![
+            (format!("{CPUS}/online"), "0-3".to_owned()),
+            ("/proc/cpuinfo".into(), "cpu family : 6\nmodel name\t: Big 9".into()),
+        ];
+        for (cpu, socket, siblings) in
+            [(0, 0, "0,2"), (1, 1, "1,3"), (2, 0, "0,2"), (3, 1, "1,3"), (4, 1, "4")]
+        {
             files.push((format!("{CPUS}/cpu{cpu}/topology/physical_package_id"), socket.to_string()));
             files.push((format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list"), siblings.into()));
             files.push((format!("{NODES}/node{socket}/cpulist"), format!("{socket},{}", socket + 2)));
-            files.push((format!("{NODES}/node{socket}/meminfo"), format!("Node {socket} MemTotal:  2048 kB")));
+            files
+                .push((format!("{NODES}/node{socket}/meminfo"), format!("Node {socket} MemTotal:  2048 kB")));
         }
         let (_folder, root) = crate::root::sample(&files);
         let (model, cpus) = Processors::default().look(&root);
         assert_eq!(model, "Big 9");
-        assert_eq!(cpus.iter().map(|cpu| (cpu.id, cpu.core, cpu.numa_node)).collect::<Vec<_>>(), [(0, 0, 0), (2, 0, 0), (1, 1, 1), (3, 1, 1)]);
+        assert_eq!(
+            cpus.iter().map(|cpu| (cpu.id, cpu.core, cpu.numa_node)).collect::<Vec<_>>(),
+            [(0, 0, 0), (2, 0, 0), (1, 1, 1), (3, 1, 1)]
+        );
         assert_eq!(numa_nodes(&root)[1], NumaNode { id: 1, memory_mib: 2 });
     }
 }

@@ -33,19 +33,30 @@ impl Roll {
     }
 
     /// Numbers the devices that are here now, and adds those that are not. `trouble` is NVML's.
-    pub fn call(&mut self, mut gpus: Vec<Gpu>, ports: Vec<Port>, trouble: Option<&str>) -> (Vec<Gpu>, Vec<Port>) {
+    pub fn call(
+        &mut self,
+        mut gpus: Vec<Gpu>,
+        ports: Vec<Port>,
+        trouble: Option<&str>,
+    ) -> (Vec<Gpu>, Vec<Port>) {
         let Seen { gpus: known, next_gpu, .. } = &mut self.seen;
         let mut next = || std::mem::replace(next_gpu, *next_gpu + 1);
         let instances: Vec<_> = known.iter().flat_map(|gpu| gpu.instances.clone()).flatten().collect();
-        let mut absent: Vec<Gpu> = known.extract_if(.., |old| !gpus.iter().any(|gpu| gpu.uuid == old.uuid)).collect();
+        let mut absent: Vec<Gpu> =
+            known.extract_if(.., |old| !gpus.iter().any(|gpu| gpu.uuid == old.uuid)).collect();
         gpus.sort_by(|a, b| a.slot.address.cmp(&b.slot.address));
         for gpu in &mut gpus {
             let same = known.iter().find(|old| old.uuid == gpu.uuid).map(|old| old.index);
-            let replaced = || absent.extract_if(.., |old| old.slot.address == gpu.slot.address).next().map(|old| old.index);
+            let replaced = || {
+                absent.extract_if(.., |old| old.slot.address == gpu.slot.address).next().map(|old| old.index)
+            };
             gpu.index = same.or_else(replaced).unwrap_or_else(&mut next);
         }
         for instance in gpus.iter_mut().flat_map(|gpu| &mut gpu.instances).flatten() {
-            instance.index = instances.iter().find(|old| old.uuid == instance.uuid).map_or_else(&mut next, |old| old.index);
+            instance.index = instances
+                .iter()
+                .find(|old| old.uuid == instance.uuid)
+                .map_or_else(&mut next, |old| old.index);
         }
         for old in absent {
             let why = trouble.filter(|_| old.vendor == "nvidia").unwrap_or("its driver no longer lists it");
@@ -58,7 +69,13 @@ impl Roll {
         known.iter_mut().for_each(|old| old.state = "GONE".into());
         for port in ports {
             match known.iter_mut().find(|old| (&old.adapter, old.number) == (&port.adapter, port.number)) {
-                Some(old) => *old = Port { index: old.index, has_been_active: old.has_been_active || port.has_been_active, ..port },
+                Some(old) => {
+                    *old = Port {
+                        index: old.index,
+                        has_been_active: old.has_been_active || port.has_been_active,
+                        ..port
+                    }
+                }
                 None => known.push(Port { index: known.len() as u32, ..port }),
             }
         }
@@ -83,10 +100,16 @@ mod tests {
     use muster_model::Slot;
 
     fn call(roll: &mut Roll, present: &[(&str, &str)]) -> String {
-        let gpu = |&(uuid, address): &(&str, &str)| Gpu { uuid: uuid.into(), slot: Slot { address: address.into(), ..Slot::default() }, ..Gpu::default() };
+        let gpu = |&(uuid, address): &(&str, &str)| Gpu {
+            uuid: uuid.into(),
+            slot: Slot { address: address.into(), ..Slot::default() },
+            ..Gpu::default()
+        };
         let gpus = roll.call(present.iter().map(gpu).collect(), Vec::new(), None).0;
         roll.save().unwrap();
-        gpus.iter().map(|gpu| format!("{}{}{} ", gpu.index, gpu.uuid, if gpu.lost.is_some() { "?" } else { "" })).collect()
+        gpus.iter()
+            .map(|gpu| format!("{}{}{} ", gpu.index, gpu.uuid, if gpu.lost.is_some() { "?" } else { "" }))
+            .collect()
     }
 
     #[test]

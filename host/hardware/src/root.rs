@@ -39,7 +39,8 @@ impl Root {
     /// A folder's entries, with `mlx5_2` before `mlx5_10`.
     pub(crate) fn names(&self, folder: impl AsRef<Path>) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
-        let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let mut names: Vec<String> =
+            entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort_by(|a, b| muster_model::hostlist::compare(a, b));
         names
     }

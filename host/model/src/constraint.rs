@@ -49,7 +49,9 @@ pub enum ConstraintError {
     TooDeep,
     #[error("it names more than {MAX_FEATURES} features")]
     TooManyFeatures,
-    #[error("{0} compares nothing; write a name, then <, <=, > or >=, then a number, version or size, as in cc>=8.0")]
+    #[error(
+        "{0} compares nothing; write a name, then <, <=, > or >=, then a number, version or size, as in cc>=8.0"
+    )]
     BadComparison(String),
 }
 
@@ -193,7 +195,9 @@ impl<'a> Parser<'a> {
             return match self.word() {
                 "" => Err(self.missing("a feature")),
                 _ if self.features > MAX_FEATURES => Err(ConstraintError::TooManyFeatures),
-                word => Ok(Comparison::parse(word)?.map_or_else(|| Expr::Feature(word.into()), Expr::Compare)),
+                word => {
+                    Ok(Comparison::parse(word)?.map_or_else(|| Expr::Feature(word.into()), Expr::Compare))
+                }
             };
         }
         if depth == MAX_NESTING {

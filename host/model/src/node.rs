@@ -41,7 +41,12 @@ impl Hardware {
 
     /// Without what only placement needs, which is most of it.
     pub fn for_listing(&self) -> Self {
-        let counted = |gres: &Gres| Gres { name: gres.name.clone(), model: gres.model.clone(), count: gres.count, ..Gres::default() };
+        let counted = |gres: &Gres| Gres {
+            name: gres.name.clone(),
+            model: gres.model.clone(),
+            count: gres.count,
+            ..Gres::default()
+        };
         Self {
             gres: self.gres.iter().map(counted).collect(),
             features: self.features.clone(),

@@ -44,7 +44,8 @@ impl GpuUse {
 
     pub fn add(&mut self, busy_percent: Option<u32>, used_mib: u64, memory_mib: u64) {
         self.samples = self.samples.saturating_add(1);
-        self.busy_percents = self.busy_percents.into_iter().chain(busy_percent.map(u64::from)).reduce(u64::saturating_add);
+        self.busy_percents =
+            self.busy_percents.into_iter().chain(busy_percent.map(u64::from)).reduce(u64::saturating_add);
         (self.peak_memory_mib, self.memory_mib) = (self.peak_memory_mib.max(used_mib), memory_mib);
     }
 
@@ -54,6 +55,7 @@ impl GpuUse {
 
     pub fn was_idle(&self) -> bool {
         // An instance that nothing has opened still shows a few dozen MiB as used.
-        self.busy_percent().map_or(self.peak_memory_mib * 100 < self.memory_mib, |busy| busy < Self::IDLE_PERCENT)
+        self.busy_percent()
+            .map_or(self.peak_memory_mib * 100 < self.memory_mib, |busy| busy < Self::IDLE_PERCENT)
     }
 }

@@ -104,7 +104,10 @@ impl GresPlugin {
         reachable: Option<&[&NodeDevice]>,
     ) -> Result<Vec<(String, Option<String>)>, PluginError> {
         let of = |all: &[&NodeDevice], own: bool| {
-            all.iter().filter(|device| (device.plugin == self.name()) == own).map(|device| device.to_wit()).collect()
+            all.iter()
+                .filter(|device| (device.plugin == self.name()) == own)
+                .map(|device| device.to_wit())
+                .collect()
         };
         let grant = devices::Grant {
             devices: of(shown, true),
@@ -154,7 +157,8 @@ impl GresPlugin {
 }
 
 fn check(inventory: &devices::Inventory, facts: &Facts) -> Result<(), String> {
-    let devices::Inventory { claims, devices, counts, features, overruled, contradictions, options, unfit } = inventory;
+    let devices::Inventory { claims, devices, counts, features, overruled, contradictions, options, unfit } =
+        inventory;
     if devices.len() > MAX_DEVICES || features.len().max(counts.len()) > MAX_FEATURES {
         return Err(format!("it found more than {MAX_DEVICES} devices or {MAX_FEATURES} features"));
     }
@@ -166,20 +170,27 @@ fn check(inventory: &devices::Inventory, facts: &Facts) -> Result<(), String> {
         return Err("a device is a part of one that is not there".into());
     }
     let cpus = facts.machine.cpus.len().max(facts.declared.declared_hardware().cpus as usize);
-    if devices.iter().flat_map(|device| &device.cpus).any(|&(first, last)| first > last || last as usize >= cpus) {
+    if devices
+        .iter()
+        .flat_map(|device| &device.cpus)
+        .any(|&(first, last)| first > last || last as usize >= cpus)
+    {
         return Err("a device is beside CPUs that the node lacks".into());
     }
     let of_devices = devices.iter().flat_map(|device| device.model.iter().chain([&device.name, &device.id]));
     let of_counts = counts.iter().flat_map(|count| count.model.iter().chain([&count.name]));
     let is_word = |word: &String| {
-        word.len() <= MAX_WORD_BYTES && !word.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',')
+        word.len() <= MAX_WORD_BYTES
+            && !word.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',')
     };
     if !features.iter().chain(claims).chain(overruled).chain(of_devices).chain(of_counts).all(is_word) {
         return Err("a feature, model or id is too long, or has a space or a comma".into());
     }
 
     let mut texts: Vec<&String> = unfit.iter().chain(claims).chain(overruled).collect();
-    texts.extend(devices.iter().flat_map(|device| device.files.iter().chain(&device.fault).chain([&device.pci_path])));
+    texts.extend(
+        devices.iter().flat_map(|device| device.files.iter().chain(&device.fault).chain([&device.pci_path])),
+    );
     texts.extend(contradictions.iter().flat_map(|it| [&it.declared, &it.found]));
     for option in options {
         texts.extend(option.accepted.iter().chain([&option.name, &option.otherwise]));

@@ -100,13 +100,19 @@ fn report_gpus(gpus: &[GpuUse], text: &mut Text) {
         text.line(format_args!("GPU Efficiency: {}", percent(busy.iter().sum(), 100.0 * busy.len() as f64)));
     }
     for gpu in gpus {
-        let busy = gpu.busy_percent().map(|busy| format!("{} busy, ", percent(busy, 100.0))).unwrap_or_default();
+        let busy =
+            gpu.busy_percent().map(|busy| format!("{} busy, ", percent(busy, 100.0))).unwrap_or_default();
         let (peak, all) = (memory(gpu.peak_memory_mib as f64), memory(gpu.memory_mib as f64));
         text.line(format_args!("GPU {}: {busy}at most {peak} of {all}", name(gpu)));
     }
     let idle: Vec<String> = gpus.iter().filter(|gpu| gpu.was_idle()).map(name).collect();
     if !idle.is_empty() {
-        text.line(format_args!("WARNING: {} of {} GPUs held but idle: {}", idle.len(), gpus.len(), idle.join(", ")));
+        text.line(format_args!(
+            "WARNING: {} of {} GPUs held but idle: {}",
+            idle.len(),
+            gpus.len(),
+            idle.join(", ")
+        ));
     }
 }
 

@@ -62,7 +62,13 @@ impl Binding {
     }
 
     /// `cpus` are the step's, in order. The error is for the user.
-    pub fn seats(&self, cpus: &[Cpu], tasks: usize, cpus_per_task: usize, job_has_one_thread: bool) -> Result<Vec<Seat>, String> {
+    pub fn seats(
+        &self,
+        cpus: &[Cpu],
+        tasks: usize,
+        cpus_per_task: usize,
+        job_has_one_thread: bool,
+    ) -> Result<Vec<Seat>, String> {
         let mut cpus = cpus.to_vec();
         if self.one_thread.unwrap_or(job_has_one_thread) {
             cpus.dedup_by_key(|cpu| cpu.core);
@@ -70,7 +76,9 @@ impl Binding {
         let wanted = tasks.saturating_mul(cpus_per_task);
         let unit = match self.cpus {
             CpuBinding::To(unit) => Some(unit),
-            CpuBinding::Auto => [Unit::Thread, Unit::Core, Unit::Socket].into_iter().find(|unit| unit.split(&cpus).len() == wanted),
+            CpuBinding::Auto => [Unit::Thread, Unit::Core, Unit::Socket]
+                .into_iter()
+                .find(|unit| unit.split(&cpus).len() == wanted),
             _ => None,
         };
         let units = unit.map(|unit| unit.split(&cpus)).filter(|units| !units.is_empty());
@@ -87,12 +95,20 @@ impl Binding {
                     // A core for each CPU that was asked for, if there are so many.
                     let is_roomy = unit == Some(Unit::Core) && units.len() >= wanted;
                     let count = if is_roomy { cpus_per_task } else { cpus_per_task.div_ceil(units[0].len()) };
-                    units.iter().cycle().skip(task * units.len() / tasks).take(count.min(units.len())).flat_map(|unit| unit.to_vec()).collect()
+                    units
+                        .iter()
+                        .cycle()
+                        .skip(task * units.len() / tasks)
+                        .take(count.min(units.len()))
+                        .flat_map(|unit| unit.to_vec())
+                        .collect()
                 }
             };
             if own.is_empty() {
                 let allocated = number_list(&sorted(cpus.iter().map(|cpu| cpu.id)));
-                return Err(format!("CPU binding outside of job step allocation, allocated CPUs are: {allocated}"));
+                return Err(format!(
+                    "CPU binding outside of job step allocation, allocated CPUs are: {allocated}"
+                ));
             }
             let numa_nodes = match &self.memory {
                 MemoryBinding::None => Vec::new(),
@@ -119,7 +135,8 @@ impl Unit {
 
 fn turn(turns: &Turns, task: usize) -> &[u32] {
     let mut left = task as u64 % turns.iter().map(|(_, tasks)| u64::from(*tasks)).sum::<u64>().max(1);
-    let found = turns.iter().find(|(_, tasks)| left.checked_sub((*tasks).into()).map(|rest| left = rest).is_none());
+    let found =
+        turns.iter().find(|(_, tasks)| left.checked_sub((*tasks).into()).map(|rest| left = rest).is_none());
     found.map_or(&[], |(numbers, _)| numbers)
 }
 
@@ -129,7 +146,8 @@ fn sorted(numbers: impl Iterator<Item = u32>) -> Vec<u32> {
 
 /// Rising numbers, as `0-3,8`.
 pub fn number_list(numbers: &[u32]) -> String {
-    let range = |(first, last): (u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
+    let range =
+        |(first, last): (u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
     cpu_ranges(numbers.iter().copied()).into_iter().map(range).collect::<Vec<_>>().join(",")
 }
 
@@ -139,13 +157,20 @@ mod tests {
 
     /// On two sockets of two cores. Core `n` has the threads `n` and `n + 4`.
     fn seats(binding: &Binding, tasks: usize, cpus_per_task: usize) -> Result<Vec<Seat>, String> {
-        let cpus = (0..4).flat_map(|core| [core, core + 4].map(|id| Cpu { id, core, socket: core / 2, numa_node: core / 2 }));
+        let cpus = (0..4).flat_map(|core| {
+            [core, core + 4].map(|id| Cpu { id, core, socket: core / 2, numa_node: core / 2 })
+        });
         binding.seats(&cpus.collect::<Vec<_>>(), tasks, cpus_per_task, false)
     }
 
     fn cpus(cpus: CpuBinding, one_thread: bool, tasks: usize, cpus_per_task: usize) -> String {
         let binding = Binding { cpus, one_thread: Some(one_thread), ..Binding::default() };
-        seats(&binding, tasks, cpus_per_task).unwrap().iter().map(|seat| number_list(&seat.cpus)).collect::<Vec<_>>().join(" ")
+        seats(&binding, tasks, cpus_per_task)
+            .unwrap()
+            .iter()
+            .map(|seat| number_list(&seat.cpus))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]
@@ -179,6 +204,9 @@ mod tests {
     #[test]
     fn local_memory_follows_each_tasks_cpus() {
         let local = Binding { memory: MemoryBinding::Local, ..Binding::default() };
-        assert_eq!(seats(&local, 2, 4).unwrap().into_iter().map(|seat| seat.numa_nodes).collect::<Vec<_>>(), [[0], [1]]);
+        assert_eq!(
+            seats(&local, 2, 4).unwrap().into_iter().map(|seat| seat.numa_nodes).collect::<Vec<_>>(),
+            [[0], [1]]
+        );
     }
 }

@@ -189,7 +189,9 @@ mod tests {
 
     #[test]
     fn each_binding_deals_the_gpus_out_and_starts_over_when_they_run_short() {
-        let dealt = |binding: GpuBinding| [0, 1, 2].map(|task| binding.pick(&[4, 5, 6, 7], task, |gpu| gpu as usize / 2 == task + 2));
+        let dealt = |binding: GpuBinding| {
+            [0, 1, 2].map(|task| binding.pick(&[4, 5, 6, 7], task, |gpu| gpu as usize / 2 == task + 2))
+        };
         assert_eq!(dealt(GpuBinding::PerTask(2)), [[4, 5], [6, 7], [4, 5]]);
         assert_eq!(dealt(GpuBinding::Shared(2)), [[4], [4], [5]]);
         assert_eq!(dealt(GpuBinding::Masks(vec![0b1001, 0b0110])), [[4, 7], [5, 6], [4, 7]]);

@@ -8,7 +8,9 @@ use crate::system::{self, Reaped};
 use crate::tasks::{Starter, Task};
 use muster_model::{Exit, Step, StepShare, StopCause, Usage};
 use muster_slurm::task_env;
-use muster_step::{Answer, Binding, Brief, FromHelper, Order, Payload, TIMED_OUT, ToHelper, Work, number_list, unpack};
+use muster_step::{
+    Answer, Binding, Brief, FromHelper, Order, Payload, TIMED_OUT, ToHelper, Work, number_list, unpack,
+};
 use muster_wire::{FrameReader, FrameWriter};
 use nix::unistd::Pid;
 use std::collections::HashMap;
@@ -178,8 +180,11 @@ impl<'a> Helper<'a> {
         let mut starter = Starter::new(self.brief, self.share, work, self.clients.clone(), over)?;
         let mut last_failure = String::new();
         for (local, (&rank, variables)) in self.share.ranks.iter().zip(variables).enumerate() {
-            let sitting = self.brief.seats.get(local).map(|own| seat::take(own, binding.prefer_memory)).transpose();
- match sitting.and_then(|_sitting| starter.start(local, rank, variables, |command| self.mpi.prepare(rank, command))) {
+            let sitting =
+                self.brief.seats.get(local).map(|own| seat::take(own, binding.prefer_memory)).transpose();
+            match sitting.and_then(|_sitting| {
+                starter.start(local, rank, variables, |command| self.mpi.prepare(rank, command))
+            }) {
                 Ok(task) => drop(self.running.insert(task.pid, (rank, task))),
                 Err(error) => {
                     if last_failure != error.to_string() {
@@ -207,7 +212,11 @@ impl<'a> Helper<'a> {
             remark(format!("warning: --cpu-bind and --mem-bind have no effect on {node}, which is emulated"));
         }
         for (seat, rank) in self.brief.seats.iter().zip(&self.share.ranks).filter(|_| binding.verbose) {
-            let memory = if seat.numa_nodes.is_empty() { String::new() } else { format!(" and NUMA nodes {}", number_list(&seat.numa_nodes)) };
+            let memory = if seat.numa_nodes.is_empty() {
+                String::new()
+            } else {
+                format!(" and NUMA nodes {}", number_list(&seat.numa_nodes))
+            };
             remark(format!("task {rank} on {node} has CPUs {}{memory}", number_list(&seat.cpus)));
         }
     }

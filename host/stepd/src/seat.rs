@@ -23,11 +23,17 @@ pub struct Sitting {
 
 /// With `prefer`, memory comes from other NUMA nodes too once the first of the seat's is full.
 pub fn take(seat: &Seat, prefer: bool) -> io::Result<Sitting> {
-    let failed = |what: &str, numbers: &[u32], errno: Errno| io::Error::other(format!("cannot bind to {what} {}: {}", number_list(numbers), errno.desc()));
+    let failed = |what: &str, numbers: &[u32], errno: Errno| {
+        io::Error::other(format!("cannot bind to {what} {}: {}", number_list(numbers), errno.desc()))
+    };
     let mut sitting = Sitting { cpus: mask(&[]), has_bound_memory: !seat.numa_nodes.is_empty() };
     // SAFETY: it writes no more than the size that it is given.
-    let read = unsafe { libc::syscall(libc::SYS_sched_getaffinity, 0, size_of::<Mask>(), sitting.cpus.as_mut_ptr()) };
-    Errno::result(read).and_then(|_| set_cpus(&mask(&seat.cpus))).map_err(|errno| failed("CPUs", &seat.cpus, errno))?;
+    let read = unsafe {
+        libc::syscall(libc::SYS_sched_getaffinity, 0, size_of::<Mask>(), sitting.cpus.as_mut_ptr())
+    };
+    Errno::result(read)
+        .and_then(|_| set_cpus(&mask(&seat.cpus)))
+        .map_err(|errno| failed("CPUs", &seat.cpus, errno))?;
     if sitting.has_bound_memory {
         let policy = if prefer { libc::MPOL_PREFERRED } else { libc::MPOL_BIND };
         match set_memory(policy, &seat.numa_nodes) {
@@ -60,11 +66,15 @@ fn mask(numbers: &[u32]) -> Mask {
 
 fn set_cpus(cpus: &Mask) -> Result<(), Errno> {
     // SAFETY: it reads no more than the size that it is given.
-    Errno::result(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of::<Mask>(), cpus.as_ptr()) }).map(drop)
+    Errno::result(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of::<Mask>(), cpus.as_ptr()) })
+        .map(drop)
 }
 
 fn set_memory(policy: i32, nodes: &[u32]) -> Result<(), Errno> {
     let nodes = mask(nodes);
     // SAFETY: it reads no more than the number of bits that it is given.
-    Errno::result(unsafe { libc::syscall(libc::SYS_set_mempolicy, policy, nodes.as_ptr(), 8 * size_of::<Mask>()) }).map(drop)
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_set_mempolicy, policy, nodes.as_ptr(), 8 * size_of::<Mask>())
+    })
+    .map(drop)
 }

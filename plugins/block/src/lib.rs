@@ -1,9 +1,9 @@
 //! Takes each leaf switch as a block, such as an NVLink domain. A job that one block could hold waits
 //! for one, and any other gets the fewest.
 
-use muster_sdk::{Manifest, Settings};
 use muster_sdk::topology::choose::{Candidate, choose, could_fit, fewest_leaves, idle_cpus};
 use muster_sdk::topology::{Node, NodeSet, Offer, Share, Spread, Switch, Topology};
+use muster_sdk::{Manifest, Settings};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Deserialize, Serialize)]
@@ -31,7 +31,8 @@ impl Topology for Blocks {
     }
 
     fn set_switches(&mut self, switches: Vec<Switch>) {
-        self.blocks = switches.into_iter().map(|switch| switch.nodes).filter(|nodes| !nodes.is_empty()).collect();
+        self.blocks =
+            switches.into_iter().map(|switch| switch.nodes).filter(|nodes| !nodes.is_empty()).collect();
     }
 
     fn place(&self, spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>> {
@@ -39,7 +40,8 @@ impl Topology for Blocks {
         let mut groups = vec![Vec::new(); self.blocks.len() + 1];
         for &offer in offers {
             let block = self.blocks.iter().position(|block| block.contains(offer.node));
-            groups[block.unwrap_or(self.blocks.len())].push(Candidate { offer, weight: self.weights[offer.node as usize] });
+            groups[block.unwrap_or(self.blocks.len())]
+                .push(Candidate { offer, weight: self.weights[offer.node as usize] });
         }
         // The fullest block, so that the emptier ones stay free for wide jobs.
         let mut able: Vec<_> = groups.iter().filter(|nodes| could_fit(spread, nodes)).collect();
@@ -59,10 +61,16 @@ impl Blocks {
     /// Only a job that says how many nodes it wants is known to fit one.
     fn waits_for_one_block(&self, spread: &Spread) -> bool {
         let holds = |block: &NodeSet| {
-            let has_quota = |quota: &muster_sdk::fit::Quota| block.intersection(&quota.nodes).len() >= quota.count;
-            block.len() >= spread.min_nodes && spread.required.is_subset(block) && spread.quotas.iter().all(has_quota)
+            let has_quota =
+                |quota: &muster_sdk::fit::Quota| block.intersection(&quota.nodes).len() >= quota.count;
+            block.len() >= spread.min_nodes
+                && spread.required.is_subset(block)
+                && spread.quotas.iter().all(has_quota)
         };
-        !self.options.spill && spread.segment == 0 && spread.min_nodes == spread.max_nodes && self.blocks.iter().any(holds)
+        !self.options.spill
+            && spread.segment == 0
+            && spread.min_nodes == spread.max_nodes
+            && self.blocks.iter().any(holds)
     }
 }
 
@@ -76,11 +84,24 @@ mod tests {
     fn place(nodes: u32, segment: u32, free: [u32; 3], spill: bool) -> Option<[usize; 3]> {
         let mut plugin = Blocks { options: Options { spill }, ..Blocks::default() };
         (0..51).for_each(|node| plugin.set_node(node, Node::default()));
-        plugin.set_switches((0..3).map(|block| Switch { nodes: (block * 17..block * 17 + 17).collect(), switches: vec![] }).collect());
+        plugin.set_switches(
+            (0..3)
+                .map(|block| Switch { nodes: (block * 17..block * 17 + 17).collect(), switches: vec![] })
+                .collect(),
+        );
         let blocks = (0..51).map(|node| node / 17).collect();
-        let spread = Spread { units: nodes, min_nodes: nodes, max_nodes: nodes, max_switches: u32::MAX, segment, blocks, ..Spread::default() };
+        let spread = Spread {
+            units: nodes,
+            min_nodes: nodes,
+            max_nodes: nodes,
+            max_switches: u32::MAX,
+            segment,
+            blocks,
+            ..Spread::default()
+        };
         let open = (0..51).filter(|node| node % 17 < free[*node as usize / 17]);
-        let shares = plugin.place(&spread, &open.map(|node| Offer { node, units: 1, idle_cpus: 1 }).collect::<Vec<_>>())?;
+        let shares = plugin
+            .place(&spread, &open.map(|node| Offer { node, units: 1, idle_cpus: 1 }).collect::<Vec<_>>())?;
         spread.check(&shares).unwrap();
         Some([0, 1, 2].map(|block| shares.iter().filter(|share| share.node / 17 == block).count()))
     }

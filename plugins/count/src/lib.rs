@@ -21,7 +21,10 @@ impl Gres for Counted {
             let found = files.iter().filter(|(_, exists)| *exists).count();
             if found < files.len() {
                 inventory.unfit.get_or_insert(format!("{count} of {name} declared, and {found} found"));
-                inventory.contradictions.push(Contradiction { declared: format!("{name}:{count}"), found: format!("{name}:{found}") });
+                inventory.contradictions.push(Contradiction {
+                    declared: format!("{name}:{count}"),
+                    found: format!("{name}:{found}"),
+                });
             }
         }
         inventory
@@ -30,7 +33,8 @@ impl Gres for Counted {
     /// `MUSTER_FPGA_FILES` for the resource `fpga`.
     fn environment(&mut self, grant: &Grant) -> Variables {
         let variable = |devices: &[Device]| {
-            let name = devices[0].name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            let name =
+                devices[0].name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             let files: Vec<_> = devices.iter().map(|device| device.id.as_str()).collect();
             (format!("MUSTER_{name}_FILES"), Some(files.join(",")))
         };

@@ -7,7 +7,8 @@ use muster_sdk::gres::{Facts, Gpu};
 const BRANDS: [&str; 8] = ["nvidia", "geforce", "tesla", "quadro", "amd", "ati", "radeon", "instinct"];
 /// After the model's number, these make it another model.
 const SUFFIXES: [&str; 5] = ["ti", "super", "ada", "xt", "xtx"];
-const PLACEHOLDERS: [&str; 9] = ["type", "gib", "major", "minor", "arch", "ARCH", "target", "vendor", "driver"];
+const PLACEHOLDERS: [&str; 9] =
+    ["type", "gib", "major", "minor", "arch", "ARCH", "target", "vendor", "driver"];
 /// Each begins at this compute capability.
 pub const ARCHITECTURES: [((u32, u32), &str); 9] = [
     ((3, 0), "kepler"),
@@ -40,12 +41,23 @@ impl Card {
         let mut cards = Vec::new();
         for gpu in &facts.gpus {
             let errors = gpu.uncorrectable_errors;
-            let fault = gpu.lost.clone().or((errors > 0).then(|| format!("uncorrectable memory errors: {errors}")));
+            let fault =
+                gpu.lost.clone().or((errors > 0).then(|| format!("uncorrectable memory errors: {errors}")));
             let (uuid, files) = (gpu.uuid.clone(), vec![gpu.file.clone()]);
-            let whole = Self { index: gpu.index, uuid, memory_mib: gpu.memory_mib, files, fault, gpu: gpu.clone(), ..Self::default() };
+            let whole = Self {
+                index: gpu.index,
+                uuid,
+                memory_mib: gpu.memory_mib,
+                files,
+                fault,
+                gpu: gpu.clone(),
+                ..Self::default()
+            };
             match gpu.instances.as_deref() {
                 None => cards.push(whole),
-                Some([]) => cards.push(Self { fault: Some("MIG is on, and it has no instances".into()), ..whole }),
+                Some([]) => {
+                    cards.push(Self { fault: Some("MIG is on, and it has no instances".into()), ..whole })
+                }
                 Some(instances) => cards.extend(instances.iter().map(|instance| Self {
                     index: instance.index,
                     uuid: instance.uuid.clone(),
@@ -57,9 +69,14 @@ impl Card {
             }
         }
         for card in &mut cards {
-            let by_site = options.types.iter().filter(|(words, _)| card.answers_to(words)).max_by_key(|(words, _)| words.len());
+            let by_site = options
+                .types
+                .iter()
+                .filter(|(words, _)| card.answers_to(words))
+                .max_by_key(|(words, _)| words.len());
             let by_site = by_site.map(|(_, kind)| kind);
-            let declared = facts.declared(GPU).flat_map(|declared| &declared.model).find(|model| card.answers_to(model));
+            let declared =
+                facts.declared(GPU).flat_map(|declared| &declared.model).find(|model| card.answers_to(model));
             card.kind = Some(by_site.or(declared).cloned().unwrap_or_else(|| card.own_kind()));
         }
         cards
@@ -67,10 +84,32 @@ impl Card {
 
     /// Their driver and compute capability are those of the features `driver=` and `cc=`, if the node has them.
     pub fn emulated(facts: &Facts) -> Vec<Self> {
-        let value = |prefix| facts.features.iter().find_map(|feature| feature.strip_prefix(prefix)).unwrap_or_default().to_owned();
-        let gpu = Gpu { vendor: "nvidia".into(), driver: value("driver="), capability: value("cc="), ..Gpu::default() };
-        let card = |(index, kind)| Self { index, uuid: format!("emulated-{index}"), kind, gpu: Gpu { index, ..gpu.clone() }, ..Self::default() };
-        facts.numbered(GPU).into_iter().map(|(index, declared)| card((index, declared.model.clone()))).collect()
+        let value = |prefix| {
+            facts
+                .features
+                .iter()
+                .find_map(|feature| feature.strip_prefix(prefix))
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let gpu = Gpu {
+            vendor: "nvidia".into(),
+            driver: value("driver="),
+            capability: value("cc="),
+            ..Gpu::default()
+        };
+        let card = |(index, kind)| Self {
+            index,
+            uuid: format!("emulated-{index}"),
+            kind,
+            gpu: Gpu { index, ..gpu.clone() },
+            ..Self::default()
+        };
+        facts
+            .numbered(GPU)
+            .into_iter()
+            .map(|(index, declared)| card((index, declared.model.clone())))
+            .collect()
     }
 
     pub fn is_nvidia(&self) -> bool {
@@ -97,7 +136,9 @@ impl Card {
         let all = words(&self.gpu.model);
         let model: Vec<&str> = all.iter().map(String::as_str).filter(|word| !BRANDS.contains(word)).collect();
         let number = model.iter().position(|word| word.contains(|c: char| c.is_ascii_digit()));
-        let end = number.map_or(model.len(), |at| at + 1 + model[at + 1..].iter().take_while(|word| SUFFIXES.contains(word)).count());
+        let end = number.map_or(model.len(), |at| {
+            at + 1 + model[at + 1..].iter().take_while(|word| SUFFIXES.contains(word)).count()
+        });
         if end == 0 { self.gpu.vendor.clone() } else { model[..end].concat() }
     }
 
@@ -108,19 +149,31 @@ impl Card {
     /// Whether every word of a name is true of it.
     pub fn is_described_by(&self, name: &str) -> bool {
         let gib = self.gib();
-        let facts = [&self.gpu.model, &self.short_name(), &self.gpu.capability.replace('.', ""), &format!("{gib} {gib}g {gib}gb")];
+        let facts = [
+            &self.gpu.model,
+            &self.short_name(),
+            &self.gpu.capability.replace('.', ""),
+            &format!("{gib} {gib}g {gib}gb"),
+        ];
         let more = self.profile.as_deref().into_iter().chain(self.architecture()).chain([&*self.gpu.vendor]);
         let known: Vec<String> = facts.into_iter().map(String::as_str).chain(more).flat_map(words).collect();
         let asked = words(name);
         // Sites write both rtx_3090 and rtx3090, and a100_80 and a10080gb.
-        let is_known = |word: &String| known.contains(word) || known.iter().any(|first| word.strip_prefix(first.as_str()).is_some_and(|rest| rest.len() > 1 && known.iter().any(|it| it == rest)));
+        let is_known = |word: &String| {
+            known.contains(word)
+                || known.iter().any(|first| {
+                    word.strip_prefix(first.as_str())
+                        .is_some_and(|rest| rest.len() > 1 && known.iter().any(|it| it == rest))
+                })
+        };
         !asked.is_empty() && asked.iter().all(is_known)
     }
 
     /// Whether a name may be its type. That of a MIG instance has to say which, or a job that asks for a
     /// whole GPU would get a seventh of one.
     pub fn answers_to(&self, name: &str) -> bool {
-        self.is_described_by(name) && self.profile.as_ref().is_none_or(|profile| name.to_lowercase().contains(profile))
+        self.is_described_by(name)
+            && self.profile.as_ref().is_none_or(|profile| name.to_lowercase().contains(profile))
     }
 
     /// None if the template names something that this card lacks, as an AMD one lacks `{major}`.
@@ -153,13 +206,20 @@ fn words(text: &str) -> Vec<String> {
 
 /// Refuses a type that `--gres` could not name, and a feature that `--constraint` could not.
 pub fn check_naming(options: &Options) -> Result<(), String> {
-    let is_bad = |text: &str, marks: &str| text.is_empty() || text.contains(|c: char| c.is_whitespace() || "&|,()[]*<>{}".contains(c) || marks.contains(c));
+    let is_bad = |text: &str, marks: &str| {
+        text.is_empty()
+            || text.contains(|c: char| c.is_whitespace() || "&|,()[]*<>{}".contains(c) || marks.contains(c))
+    };
     if let Some(kind) = options.types.values().find(|kind| is_bad(kind, ":=")) {
         return Err(format!("{kind:?} cannot be a type"));
     }
-    let filled = |template: &String| PLACEHOLDERS.iter().fold(template.clone(), |text, name| text.replace(&format!("{{{name}}}"), "x"));
+    let filled = |template: &String| {
+        PLACEHOLDERS.iter().fold(template.clone(), |text, name| text.replace(&format!("{{{name}}}"), "x"))
+    };
     match options.features.iter().find(|template| is_bad(&filled(template), "")) {
-        Some(bad) => Err(format!("{bad:?} cannot be a feature; in braces it may have {}", PLACEHOLDERS.join(", "))),
+        Some(bad) => {
+            Err(format!("{bad:?} cannot be a feature; in braces it may have {}", PLACEHOLDERS.join(", ")))
+        }
         None => Ok(()),
     }
 }

@@ -58,8 +58,14 @@ pub struct Table {
 
 impl Default for Table {
     fn default() -> Self {
-        let table = |rows: &[(&str, &str)]| rows.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        Self { minor_version_compatibility: false, drivers: table(DRIVERS), oldest_gpu: table(OLDEST_GPU), first_toolkit: table(FIRST_TOOLKIT) }
+        let table =
+            |rows: &[(&str, &str)]| rows.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        Self {
+            minor_version_compatibility: false,
+            drivers: table(DRIVERS),
+            oldest_gpu: table(OLDEST_GPU),
+            first_toolkit: table(FIRST_TOOLKIT),
+        }
     }
 }
 
@@ -67,10 +73,18 @@ impl Table {
     /// Checks a site's entries, and adds the built-in ones that they do not replace.
     pub fn complete(&mut self) -> Result<(), String> {
         let built_in = Self::default();
-        for (own, rest) in [(&mut self.drivers, built_in.drivers), (&mut self.oldest_gpu, built_in.oldest_gpu), (&mut self.first_toolkit, built_in.first_toolkit)] {
-            let is_sound = |(key, value): &(&String, &String)| key.split('.').count() == 2 && version(key).is_some() && version(value).is_some();
+        for (own, rest) in [
+            (&mut self.drivers, built_in.drivers),
+            (&mut self.oldest_gpu, built_in.oldest_gpu),
+            (&mut self.first_toolkit, built_in.first_toolkit),
+        ] {
+            let is_sound = |(key, value): &(&String, &String)| {
+                key.split('.').count() == 2 && version(key).is_some() && version(value).is_some()
+            };
             if let Some((key, value)) = own.iter().find(|row| !is_sound(row)) {
-                return Err(format!("in cuda, {key:?} = {value:?} should be two versions, such as \"12.2\" = \"535.54.03\""));
+                return Err(format!(
+                    "in cuda, {key:?} = {value:?} should be two versions, such as \"12.2\" = \"535.54.03\""
+                ));
             }
             *own = rest.into_iter().chain(std::mem::take(own)).collect();
         }
@@ -79,8 +93,14 @@ impl Table {
 
     /// A toolkit has to suit all the GPUs that are in service, since a job may get any of them.
     pub fn support(&self, cards: &[Card]) -> OptionSupport {
-        let none = |why: &str| OptionSupport { name: OPTION.into(), accepted: Vec::new(), refused: Vec::new(), otherwise: why.into() };
-        let cards: Vec<&Card> = cards.iter().filter(|card| card.is_nvidia() && card.fault.is_none()).collect();
+        let none = |why: &str| OptionSupport {
+            name: OPTION.into(),
+            accepted: Vec::new(),
+            refused: Vec::new(),
+            otherwise: why.into(),
+        };
+        let cards: Vec<&Card> =
+            cards.iter().filter(|card| card.is_nvidia() && card.fault.is_none()).collect();
         match cards.first() {
             None => return none("no NVIDIA GPU is in service"),
             Some(card) if card.gpu.driver.is_empty() => return none("the driver's version is not known"),
@@ -88,7 +108,8 @@ impl Table {
         }
         let mut toolkits: Vec<&str> = self.drivers.keys().map(String::as_str).collect();
         toolkits.sort_by_key(|toolkit| version(toolkit));
-        let mut support = none(&format!("that is none of the toolkits known, which are {}", toolkits.join(", ")));
+        let mut support =
+            none(&format!("that is none of the toolkits known, which are {}", toolkits.join(", ")));
         for toolkit in toolkits {
             let objection = cards.iter().find_map(|card| self.objection(toolkit, card));
             for spelling in [toolkit].into_iter().chain(toolkit.strip_suffix(".0")) {
@@ -104,23 +125,37 @@ impl Table {
     fn objection(&self, toolkit: &str, card: &Card) -> Option<String> {
         let (driver, capability) = (&card.gpu.driver, &card.gpu.capability);
         if version(capability).is_some() {
-            if let Some(least) = in_force(&self.oldest_gpu, toolkit).filter(|least| version(capability) < version(least)) {
-                return Some(format!("CUDA {toolkit} needs compute capability {least}, and the GPUs have {capability}"));
+            if let Some(least) =
+                in_force(&self.oldest_gpu, toolkit).filter(|least| version(capability) < version(least))
+            {
+                return Some(format!(
+                    "CUDA {toolkit} needs compute capability {least}, and the GPUs have {capability}"
+                ));
             }
-            if let Some(first) = in_force(&self.first_toolkit, capability).filter(|first| version(toolkit) < version(first)) {
+            if let Some(first) =
+                in_force(&self.first_toolkit, capability).filter(|first| version(toolkit) < version(first))
+            {
                 return Some(format!("GPUs of compute capability {capability} need CUDA {first} or later"));
             }
         }
-        let major = toolkit.split('.').next()?.parse().ok().filter(|&major: &u32| major >= FIRST_COMPATIBLE_MAJOR);
-        let relaxed = major.filter(|_| self.minor_version_compatibility).and_then(|major| self.drivers.get(&format!("{major}.0")));
+        let major =
+            toolkit.split('.').next()?.parse().ok().filter(|&major: &u32| major >= FIRST_COMPATIBLE_MAJOR);
+        let relaxed = major
+            .filter(|_| self.minor_version_compatibility)
+            .and_then(|major| self.drivers.get(&format!("{major}.0")));
         let least = relaxed.or(self.drivers.get(toolkit))?;
-        (version(driver) < version(least)).then(|| format!("CUDA {toolkit} needs driver {least}, and the driver is {driver}"))
+        (version(driver) < version(least))
+            .then(|| format!("CUDA {toolkit} needs driver {least}, and the driver is {driver}"))
     }
 }
 
 /// The value of the highest key that is not above `at`.
 fn in_force<'a>(table: &'a Versions, at: &str) -> Option<&'a String> {
-    table.iter().filter(|(key, _)| version(key) <= version(at)).max_by_key(|(key, _)| version(key)).map(|(_, value)| value)
+    table
+        .iter()
+        .filter(|(key, _)| version(key) <= version(at))
+        .max_by_key(|(key, _)| version(key))
+        .map(|(_, value)| value)
 }
 
 fn version(text: &str) -> Option<[u32; 3]> {

@@ -15,7 +15,8 @@ pub fn compare(facts: &Facts, cards: &[Card], templates: &[String], inventory: &
     let total: u64 = declared().map(|gpus| gpus.count).sum();
     let is_of = |card: &Card, model: &String| card.kind.as_ref() == Some(model) || card.answers_to(model);
     let count = |model| present.iter().filter(|card| is_of(card, model)).count() as u64;
-    let has_wrong_model = declared().any(|gpus| gpus.model.as_ref().is_some_and(|model| count(model) != gpus.count));
+    let has_wrong_model =
+        declared().any(|gpus| gpus.model.as_ref().is_some_and(|model| count(model) != gpus.count));
     if total > 0 && (total != present.len() as u64 || has_wrong_model) {
         let declared = list(declared().map(|gpus| (gpus.model.as_ref(), gpus.count)));
         inventory.contradictions.push(Contradiction { declared, found: found.clone() });
@@ -25,12 +26,18 @@ pub fn compare(facts: &Facts, cards: &[Card], templates: &[String], inventory: &
     }
 
     for feature in &facts.features {
-        let filled = |template: &String| cards.iter().filter_map(|card| card.fill(template)).collect::<Vec<_>>();
+        let filled =
+            |template: &String| cards.iter().filter_map(|card| card.fill(template)).collect::<Vec<_>>();
         if templates.iter().flat_map(filled).any(|true_one| true_one.eq_ignore_ascii_case(feature)) {
             continue;
         }
         let stem = |template: &&String| template.split_once('{').map_or(0, |(stem, _)| stem.len());
-        let is_kin = |template: &&String| stem(template) > 0 && feature.get(..stem(template)).is_some_and(|start| start.eq_ignore_ascii_case(&template[..stem(template)]));
+        let is_kin = |template: &&String| {
+            stem(template) > 0
+                && feature
+                    .get(..stem(template))
+                    .is_some_and(|start| start.eq_ignore_ascii_case(&template[..stem(template)]))
+        };
         let template = templates.iter().rev().filter(is_kin).max_by_key(stem);
         let claim = &feature[template.as_ref().map_or(0, stem)..];
         // Any other, such as gpu_shared, is the site's own affair.
@@ -47,7 +54,9 @@ pub fn compare(facts: &Facts, cards: &[Card], templates: &[String], inventory: &
 }
 
 fn list<'a>(amounts: impl Iterator<Item = (Option<&'a String>, u64)>) -> String {
-    let amount = |(model, count): (Option<&String>, u64)| model.map_or(format!("gpu:{count}"), |model| format!("gpu:{model}:{count}"));
+    let amount = |(model, count): (Option<&String>, u64)| {
+        model.map_or(format!("gpu:{count}"), |model| format!("gpu:{model}:{count}"))
+    };
     let all: Vec<_> = amounts.map(amount).collect();
     if all.is_empty() { "no GPU".into() } else { all.join(",") }
 }

@@ -10,8 +10,8 @@ mod tests;
 mod visibility;
 
 use card::Card;
-use muster_sdk::{Manifest, Settings};
 use muster_sdk::gres::{Choice, Device, Facts, Gpu, Grant, Gres, Inventory, Variables};
+use muster_sdk::{Manifest, Settings};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -41,7 +41,12 @@ impl Default for Options {
             "cc={major}.{minor}",
             "driver={driver}",
         ];
-        Self { types: BTreeMap::new(), features: features.map(String::from).into(), uuids: false, cuda: cuda::Table::default() }
+        Self {
+            types: BTreeMap::new(),
+            features: features.map(String::from).into(),
+            uuids: false,
+            cuda: cuda::Table::default(),
+        }
     }
 }
 
@@ -61,12 +66,17 @@ impl Gres for Gpus {
     }
 
     fn discover(&mut self, facts: &Facts) -> Inventory {
-        let mut inventory = Inventory { claims: shares::RESOURCES.map(String::from).into(), ..Inventory::default() };
+        let mut inventory =
+            Inventory { claims: shares::RESOURCES.map(String::from).into(), ..Inventory::default() };
         self.cards = if facts.emulated { Card::emulated(facts) } else { Card::all(facts, &self.options) };
         inventory.devices = self.cards.iter().map(|card| device(card, &self.cards)).collect();
         if !facts.emulated {
             for card in self.cards.iter().filter(|card| card.fault.is_none()) {
-                self.options.features.iter().filter_map(|template| card.fill(template)).for_each(|feature| inventory.feature(feature));
+                self.options
+                    .features
+                    .iter()
+                    .filter_map(|template| card.fill(template))
+                    .for_each(|feature| inventory.feature(feature));
             }
             declarations::compare(facts, &self.cards, &self.options.features, &mut inventory);
         }
@@ -77,7 +87,11 @@ impl Gres for Gpus {
     }
 
     fn pick(&mut self, choice: &Choice) -> Vec<u32> {
-        if choice.free.iter().any(|device| device.part_of.is_some()) { shares::pick(choice) } else { pick::connected(choice) }
+        if choice.free.iter().any(|device| device.part_of.is_some()) {
+            shares::pick(choice)
+        } else {
+            pick::connected(choice)
+        }
     }
 
     fn environment(&mut self, grant: &Grant) -> Variables {
@@ -91,7 +105,8 @@ fn device(card: &Card, all: &[Card]) -> Device {
     // CUDA cannot use NVLink from a MIG instance.
     let whole = |card: &&Card| card.profile.is_none();
     let peers = all.iter().filter(whole).filter(|peer| whole(&card) && peer.index != card.index);
-    let links = peers.map(|peer| (peer.index, links_between(&card.gpu, &peer.gpu))).filter(|(_, count)| *count > 0);
+    let links =
+        peers.map(|peer| (peer.index, links_between(&card.gpu, &peer.gpu))).filter(|(_, count)| *count > 0);
     Device {
         model: card.kind.clone(),
         files: card.files.clone(),
@@ -103,11 +118,20 @@ fn device(card: &Card, all: &[Card]) -> Device {
 
 /// Those that run straight to the peer, or else those that run to a switch that the peer reaches too.
 fn links_between(gpu: &Gpu, peer: &Gpu) -> u32 {
-    let count = |leads_there: &dyn Fn(&String) -> bool| gpu.links.iter().filter(|end| leads_there(end)).count() as u32;
+    let count = |leads_there: &dyn Fn(&String) -> bool| {
+        gpu.links.iter().filter(|end| leads_there(end)).count() as u32
+    };
     match count(&|end| *end == peer.slot.address) {
         0 => count(&|end| end == "switch" && peer.links.contains(end)),
         direct => direct,
     }
 }
 
-muster_sdk::export_gres!(Gpus::default(), Manifest::new().settings(&Options::default()).option(cuda::OPTION, "VERSION", "Use only nodes whose driver and GPUs can run this CUDA toolkit, such as 12.2."));
+muster_sdk::export_gres!(
+    Gpus::default(),
+    Manifest::new().settings(&Options::default()).option(
+        cuda::OPTION,
+        "VERSION",
+        "Use only nodes whose driver and GPUs can run this CUDA toolkit, such as 12.2."
+    )
+);

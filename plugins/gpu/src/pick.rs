@@ -10,11 +10,16 @@ pub fn connected(choice: &Choice) -> Vec<u32> {
     if count >= free.len() {
         return free.iter().map(|gpu| gpu.index).collect();
     }
-    let has_cpus: Vec<bool> = free.iter().map(|gpu| gpu.cpus.is_empty() || choice.idle_cpus(gpu) > 0).collect();
+    let has_cpus: Vec<bool> =
+        free.iter().map(|gpu| gpu.cpus.is_empty() || choice.idle_cpus(gpu) > 0).collect();
     let pair = |a: &Device, b: &Device| {
-        (a.links.iter().find(|(peer, _)| *peer == b.index).map_or(0, |(_, links)| *links as usize), a.nearness(b))
+        (
+            a.links.iter().find(|(peer, _)| *peer == b.index).map_or(0, |(_, links)| *links as usize),
+            a.nearness(b),
+        )
     };
-    let ties: Vec<Vec<(usize, usize)>> = free.iter().map(|a| free.iter().map(|b| pair(a, b)).collect()).collect();
+    let ties: Vec<Vec<(usize, usize)>> =
+        free.iter().map(|a| free.iter().map(|b| pair(a, b)).collect()).collect();
 
     let grow = |seed: usize| {
         // For each GPU outside the set, its links and nearness to those within.
@@ -24,7 +29,8 @@ pub fn connected(choice: &Choice) -> Vec<u32> {
             let (added, (links, nearness)) = rest.remove(next);
             set.push(added);
             within = (within.0 + links, within.1 + nearness);
-            rest.iter_mut().for_each(|(at, sum)| *sum = (sum.0 + ties[added][*at].0, sum.1 + ties[added][*at].1));
+            rest.iter_mut()
+                .for_each(|(at, sum)| *sum = (sum.0 + ties[added][*at].0, sum.1 + ties[added][*at].1));
             let rank = |&position: &usize| {
                 let (at, (links, nearness)) = rest[position];
                 (Reverse((links, has_cpus[at], nearness)), free[at].index.abs_diff(free[added].index))

@@ -17,18 +17,35 @@ pub fn add(facts: &Facts, cards: &[Card], inventory: &mut Inventory) {
     let (gpus, mut shared, mut total) = (inventory.devices.clone(), Vec::new(), 0);
     for declared in facts.declared.iter().filter(|declared| RESOURCES.contains(&&*declared.name)) {
         let name = &declared.name;
-        let suits = |card: &Card| declared.model.as_ref().is_none_or(|model| card.kind.as_ref() == Some(model) || card.answers_to(model));
-        let hosts: Vec<&Device> = gpus.iter().zip(cards).filter(|(gpu, card)| suits(card) && !shared.contains(&gpu.index)).map(|(gpu, _)| gpu).collect();
+        let suits = |card: &Card| {
+            declared
+                .model
+                .as_ref()
+                .is_none_or(|model| card.kind.as_ref() == Some(model) || card.answers_to(model))
+        };
+        let hosts: Vec<&Device> = gpus
+            .iter()
+            .zip(cards)
+            .filter(|(gpu, card)| suits(card) && !shared.contains(&gpu.index))
+            .map(|(gpu, _)| gpu)
+            .collect();
         let most = (hosts.len() as u64 * u64::from(MOST_ON_GPU)).min(MOST_ON_NODE - total);
         if declared.count > most {
-            let found = if hosts.is_empty() { "no GPU for them that is not shared already".into() } else { format!("room for at most {most}") };
-            inventory.contradictions.push(Contradiction { declared: format!("{name}:{}", declared.count), found });
+            let found = if hosts.is_empty() {
+                "no GPU for them that is not shared already".into()
+            } else {
+                format!("room for at most {most}")
+            };
+            inventory
+                .contradictions
+                .push(Contradiction { declared: format!("{name}:{}", declared.count), found });
             continue;
         }
         total += declared.count;
         for (at, gpu) in (0..).zip(&hosts) {
             shared.push(gpu.index);
-            let count = declared.count / hosts.len() as u64 + u64::from(at < declared.count % hosts.len() as u64);
+            let count =
+                declared.count / hosts.len() as u64 + u64::from(at < declared.count % hosts.len() as u64);
             inventory.devices.extend((0..count as u32).map(|number| Device {
                 name: name.clone(),
                 index: gpu.index.saturating_mul(MOST_ON_GPU).saturating_add(number),
@@ -46,7 +63,9 @@ pub fn add(facts: &Facts, cards: &[Card], inventory: &mut Inventory) {
 pub fn pick(choice: &Choice) -> Vec<u32> {
     let count = choice.count as usize;
     let mut by_gpu: Vec<_> = by_gpu(&choice.free).into_values().collect();
-    by_gpu.sort_by_key(|free| if free.len() >= count { (free.len(), Reverse(0)) } else { (usize::MAX, Reverse(free.len())) });
+    by_gpu.sort_by_key(|free| {
+        if free.len() >= count { (free.len(), Reverse(0)) } else { (usize::MAX, Reverse(free.len())) }
+    });
     by_gpu.concat().into_iter().take(count).collect()
 }
 
@@ -57,7 +76,8 @@ pub fn variables(all: &[Device], grant: &Grant) -> Variables {
     if shards > 0 {
         variables.push(("SLURM_SHARDS_ON_NODE".into(), Some(shards.to_string())));
     }
-    let percent = |(gpu, own): (u32, Vec<u32>)| Some((100 * own.len() / of("mps", all).get(&gpu)?.len()).max(1));
+    let percent =
+        |(gpu, own): (u32, Vec<u32>)| Some((100 * own.len() / of("mps", all).get(&gpu)?.len()).max(1));
     if let Some(percent) = of("mps", &grant.devices).into_iter().filter_map(percent).min() {
         variables.push(("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE".into(), Some(percent.to_string())));
     }

@@ -68,8 +68,15 @@ fn a_card_is_named_by_what_it_is() {
 #[test]
 fn a_site_names_types_and_features_its_own_way() {
     let settings = r#"{"types": {"A100": "big", "A100 80GB": "huge"}, "features": ["sm_{major}{minor}", "{type}-{arch}"]}"#;
-    assert_eq!(discover(settings, Facts { gpus: a100s(1), ..Facts::default() }).1.features, ["sm_80", "huge-ampere"]);
-    for bad in [r#"{"features": ["{colour}"]}"#, r#"{"types": {"A100": "a:b"}}"#, r#"{"cuda": {"drivers": {"14": "600"}}}"#] {
+    assert_eq!(
+        discover(settings, Facts { gpus: a100s(1), ..Facts::default() }).1.features,
+        ["sm_80", "huge-ampere"]
+    );
+    for bad in [
+        r#"{"features": ["{colour}"]}"#,
+        r#"{"types": {"A100": "a:b"}}"#,
+        r#"{"cuda": {"drivers": {"14": "600"}}}"#,
+    ] {
         assert!(Gpus::default().configure(&Settings::new(bad)).is_err(), "{bad}");
     }
 }
@@ -77,14 +84,29 @@ fn a_site_names_types_and_features_its_own_way() {
 #[test]
 fn a_declaration_holds_only_as_far_as_it_is_true() {
     let with = |model, count, features: &str| {
-        let (declared, features) = (vec![declared(GPU, Some(model), count)], features.split(' ').map(String::from).collect());
-        discover("{}", Facts { gpus: gpus(8, "NVIDIA GeForce RTX 3090", 24576, "8.6"), declared, features, ..Facts::default() }).1
+        let (declared, features) =
+            (vec![declared(GPU, Some(model), count)], features.split(' ').map(String::from).collect());
+        discover(
+            "{}",
+            Facts {
+                gpus: gpus(8, "NVIDIA GeForce RTX 3090", 24576, "8.6"),
+                declared,
+                features,
+                ..Facts::default()
+            },
+        )
+        .1
     };
-    let right = with("ampere", 8, "loc_ecn gpu_shared gpu_3090 gpu_rtx3090_24gb COMPUTE_CAPABILITY_8_6 ampere");
+    let right =
+        with("ampere", 8, "loc_ecn gpu_shared gpu_3090 gpu_rtx3090_24gb COMPUTE_CAPABILITY_8_6 ampere");
     assert_eq!((right.devices[0].model.as_deref(), right.contradictions.len()), (Some("ampere"), 0));
 
-    let wrong = with("rtx2080", 8, "EPYC-7742 rtx2080 gpu_rtx2080 COMPUTE_CAPABILITY_7_5 COMPUTE_TYPE_TURING cc=7.5");
-    assert_eq!(wrong.overruled.join(" "), "rtx2080 gpu_rtx2080 COMPUTE_CAPABILITY_7_5 COMPUTE_TYPE_TURING cc=7.5");
+    let wrong =
+        with("rtx2080", 8, "EPYC-7742 rtx2080 gpu_rtx2080 COMPUTE_CAPABILITY_7_5 COMPUTE_TYPE_TURING cc=7.5");
+    assert_eq!(
+        wrong.overruled.join(" "),
+        "rtx2080 gpu_rtx2080 COMPUTE_CAPABILITY_7_5 COMPUTE_TYPE_TURING cc=7.5"
+    );
     let said: Vec<_> = wrong.contradictions.iter().map(|it| (&*it.declared, &*it.found)).collect();
     assert!(said.contains(&("gpu:rtx2080:8", "gpu:rtx3090:8")), "{said:?}");
     assert!(said.contains(&("the feature COMPUTE_CAPABILITY_7_5", "COMPUTE_CAPABILITY_8_6")), "{said:?}");
@@ -97,7 +119,10 @@ fn a_declaration_holds_only_as_far_as_it_is_true() {
 
 #[test]
 fn emulated_gpus_keep_their_numbers_and_the_rest_fill_the_gaps() {
-    let declared = vec![declared(GPU, Some("old"), 3), Declared { indices: vec![1, 5], ..declared(GPU, Some("new"), 2) }];
+    let declared = vec![
+        declared(GPU, Some("old"), 3),
+        Declared { indices: vec![1, 5], ..declared(GPU, Some("new"), 2) },
+    ];
     let (mut plugin, inventory) = discover("{}", Facts { emulated: true, declared, ..Facts::default() });
     assert_eq!(inventory.devices.iter().map(|device| device.index).collect::<Vec<_>>(), [0, 2, 3, 1, 5]);
     assert!(inventory.features.is_empty());
@@ -118,7 +143,10 @@ fn linked_gpus_come_first_then_those_with_idle_cpus_then_neighbours() {
     let free = |all: &[usize]| all.iter().map(|&at| inventory.devices[at].clone()).collect();
     assert_eq!(plugin.pick(&Choice::of(free(&[1, 2, 4, 5]), 2)), [4, 5]);
     assert_eq!(plugin.pick(&Choice::of(free(&[0, 1, 3]), 1)), [3]);
-    assert_eq!(plugin.pick(&Choice { busy_cpus: vec![0xffff], ..Choice::of(free(&[0, 1, 5, 6]), 2) }), [5, 6]);
+    assert_eq!(
+        plugin.pick(&Choice { busy_cpus: vec![0xffff], ..Choice::of(free(&[0, 1, 5, 6]), 2) }),
+        [5, 6]
+    );
 }
 
 #[test]
@@ -141,17 +169,30 @@ fn each_runtime_is_given_its_own_numbers() {
 #[test]
 fn a_mig_instance_never_passes_for_a_whole_gpu() {
     let mut gpus = a100s(2);
-    let instance = Instance { index: 2, uuid: "MIG-2".into(), profile: "1g.10gb".into(), memory_mib: 9728, files: vec!["/dev/cap".into()] };
+    let instance = Instance {
+        index: 2,
+        uuid: "MIG-2".into(),
+        profile: "1g.10gb".into(),
+        memory_mib: 9728,
+        files: vec!["/dev/cap".into()],
+    };
     gpus[0].instances = Some(vec![instance]);
-    let (mut plugin, inventory) = discover("{}", Facts { gpus, declared: vec![declared(GPU, Some("a100"), 2)], ..Facts::default() });
-    assert_eq!(inventory.devices.iter().flat_map(|device| &device.model).collect::<Vec<_>>(), ["a100_1g.10gb", "a100"]);
+    let (mut plugin, inventory) =
+        discover("{}", Facts { gpus, declared: vec![declared(GPU, Some("a100"), 2)], ..Facts::default() });
+    assert_eq!(
+        inventory.devices.iter().flat_map(|device| &device.model).collect::<Vec<_>>(),
+        ["a100_1g.10gb", "a100"]
+    );
     assert_eq!(inventory.devices[0].files, ["/dev/nvidia1", "/dev/cap"]);
     assert_eq!(variable(&mut plugin, "CUDA_VISIBLE_DEVICES", &[0], Some(&[0])).unwrap(), "MIG-2");
 }
 
 #[test]
 fn shares_are_packed_on_one_gpu_and_say_how_much_of_it_they_are() {
-    let (mut plugin, inventory) = discover("{}", Facts { gpus: a100s(2), declared: vec![declared("mps", None, 8)], ..Facts::default() });
+    let (mut plugin, inventory) = discover(
+        "{}",
+        Facts { gpus: a100s(2), declared: vec![declared("mps", None, 8)], ..Facts::default() },
+    );
     let free = inventory.devices[2..9].to_vec();
     assert_eq!(plugin.pick(&Choice::of(free.clone(), 2)), [1000, 1001]);
     assert_eq!(plugin.pick(&Choice::of(free, 4)), [0, 1, 2, 3]);
@@ -170,9 +211,18 @@ fn a_toolkit_has_to_suit_both_the_driver_and_the_gpu() {
     };
     assert_eq!(verdict("{}", "8.0", "535.54.03", "12.2"), "");
     assert_eq!(verdict("{}", "8.0", "535.104.05", "12"), "");
-    assert_eq!(verdict("{}", "8.0", "535.54.02", "12.2"), "CUDA 12.2 needs driver 535.54.03, and the driver is 535.54.02");
-    assert_eq!(verdict("{}", "8.6", "580.65", "10.2"), "GPUs of compute capability 8.6 need CUDA 11.0 or later");
-    assert_eq!(verdict("{}", "7.0", "580.65", "13"), "CUDA 13.0 needs compute capability 7.5, and the GPUs have 7.0");
+    assert_eq!(
+        verdict("{}", "8.0", "535.54.02", "12.2"),
+        "CUDA 12.2 needs driver 535.54.03, and the driver is 535.54.02"
+    );
+    assert_eq!(
+        verdict("{}", "8.6", "580.65", "10.2"),
+        "GPUs of compute capability 8.6 need CUDA 11.0 or later"
+    );
+    assert_eq!(
+        verdict("{}", "7.0", "580.65", "13"),
+        "CUDA 13.0 needs compute capability 7.5, and the GPUs have 7.0"
+    );
     let relaxed = r#"{"cuda": {"minor_version_compatibility": true, "drivers": {"14.0": "700"}}}"#;
     assert_eq!(verdict(relaxed, "8.0", "525.60.13", "12.9"), "");
     assert!(verdict(relaxed, "7.0", "418.39", "10.2").contains("440.33"));

@@ -8,7 +8,9 @@ use muster_sdk::gres::{Device, Grant, Variables};
 
 pub fn variables(cards: &[Card], grant: &Grant, prefers_uuids: bool) -> Variables {
     let is_among = |card: &Card, devices: &[Device]| {
-        devices.iter().any(|device| device.part_of.as_ref().map_or(device.index, |(_, gpu)| *gpu) == card.index)
+        devices
+            .iter()
+            .any(|device| device.part_of.as_ref().map_or(device.index, |(_, gpu)| *gpu) == card.index)
     };
     let list = |nvidia: bool| {
         let mut open: Vec<&Card> = cards.iter().filter(|card| card.is_nvidia() == nvidia).collect();
@@ -16,7 +18,9 @@ pub fn variables(cards: &[Card], grant: &Grant, prefers_uuids: bool) -> Variable
             return None;
         }
         open.retain(|card| grant.reachable.as_ref().is_none_or(|reachable| is_among(card, reachable)));
-        open.sort_by_key(|&card| if nvidia { (0, &card.gpu.slot.address) } else { (card.gpu.driver_index, &card.uuid) });
+        open.sort_by_key(|&card| {
+            if nvidia { (0, &card.gpu.slot.address) } else { (card.gpu.driver_index, &card.uuid) }
+        });
         // CUDA takes a MIG instance only by UUID, and may or may not count a GPU that is lost.
         let is_uncertain = open.iter().any(|card| card.gpu.instances.is_some() || card.gpu.lost.is_some());
         let name = |(ordinal, card): (usize, &&Card)| match card {

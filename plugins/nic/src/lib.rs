@@ -1,7 +1,7 @@
 //! InfiniBand and RoCE ports: their features, and which of them are nearest a job's GPUs.
 
-use muster_sdk::{Manifest, Settings};
 use muster_sdk::gres::{Choice, Contradiction, Device, Facts, Grant, Gres, Inventory, Port, Variables};
+use muster_sdk::{Manifest, Settings};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
@@ -38,36 +38,55 @@ impl Gres for Nics {
         }
         for port in facts.ports.iter().filter(|port| port.has_been_active) {
             let fault = (port.state != "ACTIVE").then(|| format!("its link is {}", port.state));
-            let device = Device { model: Some(kind(port).into()), fault, ..Device::new(RESOURCE, port.index, name(port)).in_slot(&port.slot) };
+            let device = Device {
+                model: Some(kind(port).into()),
+                fault,
+                ..Device::new(RESOURCE, port.index, name(port)).in_slot(&port.slot)
+            };
             self.ports.extend(device.fault.is_none().then(|| (device.clone(), port.megabits)));
             inventory.devices.push(device);
         }
         for family in ["ib", "roce"] {
             let ports = || facts.ports.iter().filter(|port| kind(port) == family);
-            let Some(fastest) = ports().filter(|port| port.state == "ACTIVE").max_by_key(|port| port.megabits) else {
+            let Some(fastest) =
+                ports().filter(|port| port.state == "ACTIVE").max_by_key(|port| port.megabits)
+            else {
                 if facts.features.iter().any(|feature| feature == family) {
-                    let states: Vec<_> = ports().map(|port| format!("{} {}", name(port), port.state)).collect();
-                    inventory.overrule(family, if states.is_empty() { "no such port".into() } else { states.join(", ") });
+                    let states: Vec<_> =
+                        ports().map(|port| format!("{} {}", name(port), port.state)).collect();
+                    inventory.overrule(
+                        family,
+                        if states.is_empty() { "no such port".into() } else { states.join(", ") },
+                    );
                 }
                 continue;
             };
             let rate = format!("{family}_rate={}", f64::from(fastest.megabits) / 1000.0);
-            let generation = (family == "ib" && !fastest.generation.is_empty()).then(|| format!("ib_{}", fastest.generation.to_lowercase()));
+            let generation = (family == "ib" && !fastest.generation.is_empty())
+                .then(|| format!("ib_{}", fastest.generation.to_lowercase()));
             for declared in &facts.features {
-                let is_generation = declared.strip_prefix("ib_").is_some_and(|rest| rest.len() == 3 && rest.ends_with("dr"));
+                let is_generation =
+                    declared.strip_prefix("ib_").is_some_and(|rest| rest.len() == 3 && rest.ends_with("dr"));
                 match &generation {
                     Some(found) if is_generation && declared != found => inventory.overrule(declared, found),
-                    _ if declared.starts_with(&format!("{family}_rate=")) && *declared != rate => inventory.overrule(declared, &rate),
+                    _ if declared.starts_with(&format!("{family}_rate=")) && *declared != rate => {
+                        inventory.overrule(declared, &rate)
+                    }
                     _ => {}
                 }
             }
-            [family.into(), rate].into_iter().chain(generation).for_each(|feature| inventory.feature(feature));
+            [family.into(), rate]
+                .into_iter()
+                .chain(generation)
+                .for_each(|feature| inventory.feature(feature));
         }
         let declared = facts.declared(RESOURCE).map(|declared| declared.count).sum::<u64>();
         let found = self.ports.len();
         if declared > found as u64 {
             inventory.unfit = Some(format!("{declared} ports declared, and {found} active"));
-            inventory.contradictions.push(Contradiction { declared: format!("nic:{declared}"), found: format!("nic:{found}") });
+            inventory
+                .contradictions
+                .push(Contradiction { declared: format!("nic:{declared}"), found: format!("nic:{found}") });
         }
         inventory
     }
@@ -77,7 +96,8 @@ impl Gres for Nics {
         let (mut free, mut turns): (Vec<_>, _) = (choice.free.iter().collect(), choice.beside.iter().cycle());
         let next = || {
             let beside = turns.next();
-            let at = (0..free.len()).min_by_key(|&at| Reverse(beside.map(|device| free[at].nearness(device))))?;
+            let at =
+                (0..free.len()).min_by_key(|&at| Reverse(beside.map(|device| free[at].nearness(device))))?;
             Some(free.remove(at).index)
         };
         std::iter::from_fn(next).take(choice.count as usize).collect()
@@ -105,7 +125,9 @@ impl Nics {
     fn nearest(&self, gpus: &[Device]) -> Vec<&str> {
         let mut names = Vec::new();
         for gpu in gpus.iter().filter(|device| !device.pci_path.is_empty()) {
-            let rank = |(port, rate): &&(Device, u32)| Reverse((port.nearness(gpu), *rate, !names.contains(&port.id.as_str())));
+            let rank = |(port, rate): &&(Device, u32)| {
+                Reverse((port.nearness(gpu), *rate, !names.contains(&port.id.as_str())))
+            };
             let best = self.ports.iter().min_by_key(rank).map(|(port, _)| port.id.as_str());
             names.extend(best.filter(|name| !names.contains(name)));
         }
@@ -134,7 +156,17 @@ mod tests {
 
     fn port(index: u32, path: &str, state: &str) -> Port {
         let (adapter, link_layer, generation) = (format!("mlx5_{index}"), "InfiniBand".into(), "HDR".into());
-        Port { index, adapter, number: 1, link_layer, state: state.into(), has_been_active: true, megabits: 200_000, generation, slot: slot(path) }
+        Port {
+            index,
+            adapter,
+            number: 1,
+            link_layer,
+            state: state.into(),
+            has_been_active: true,
+            megabits: 200_000,
+            generation,
+            slot: slot(path),
+        }
     }
 
     #[test]
@@ -152,7 +184,8 @@ mod tests {
     #[test]
     fn a_link_that_went_down_is_a_fault_and_a_port_with_no_cable_is_not() {
         let ports = vec![port(0, "", "DOWN"), Port { has_been_active: false, ..port(1, "", "DOWN") }];
-        let found = Nics::default().discover(&Facts { ports, features: vec!["ib".into()], ..Facts::default() });
+        let found =
+            Nics::default().discover(&Facts { ports, features: vec!["ib".into()], ..Facts::default() });
         let faults: Vec<_> = found.devices.iter().map(|device| device.fault.as_deref()).collect();
         assert_eq!(faults, [Some("its link is DOWN")]);
         assert_eq!((found.features.len(), found.overruled), (0, vec!["ib".to_owned()]));

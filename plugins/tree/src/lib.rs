@@ -60,7 +60,11 @@ impl Topology for Tree {
     fn place(&self, spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>> {
         // A required node is used whatever it weighs.
         let weight = |node| if spread.required.contains(node) { 0 } else { self.weights[node as usize] };
-        if spread.max_nodes.min(spread.units) == 1 && spread.required.is_empty() && spread.quotas.is_empty() && spread.segment == 0 {
+        if spread.max_nodes.min(spread.units) == 1
+            && spread.required.is_empty()
+            && spread.quotas.is_empty()
+            && spread.segment == 0
+        {
             let roomy = offers.iter().filter(|offer| offer.units >= spread.units);
             let best = roomy.min_by_key(|offer| (weight(offer.node), offer.idle_cpus))?;
             return Some(vec![Share { node: best.node, units: spread.units }]);

@@ -81,7 +81,9 @@ impl Spread {
             seen.insert(share.node);
         }
         let is_whole = |nodes: &Vec<Share>| nodes.len().is_multiple_of(self.segment as usize);
-        if self.segment > 0 && self.by_block(shares).into_iter().filter(is_whole).flatten().count() < shares.len() {
+        if self.segment > 0
+            && self.by_block(shares).into_iter().filter(is_whole).flatten().count() < shares.len()
+        {
             return Err(Misfit::Segments);
         }
         let complete = self.required.is_subset(&seen) && self.meets_quotas(shares);
@@ -105,7 +107,10 @@ impl Spread {
         let (mut chosen, mut next) = (Vec::new(), 0);
         loop {
             let is_short = |quota: &&Quota| among(quota, &chosen) < quota.count as usize;
-            let helps = |nodes: &&Vec<Share>| self.want(nodes).0 || self.quotas.iter().find(is_short).is_none_or(|quota| among(quota, nodes) > 0);
+            let helps = |nodes: &&Vec<Share>| {
+                self.want(nodes).0
+                    || self.quotas.iter().find(is_short).is_none_or(|quota| among(quota, nodes) > 0)
+            };
             let found = next + segments[next..].iter().position(helps)?;
             segments[next..=found].rotate_right(1);
             chosen.extend(segments[next]);

@@ -29,9 +29,8 @@ pub fn idle_cpus(nodes: &[Candidate]) -> u64 {
 pub fn fewest_leaves(spread: &Spread, mut leaves: Vec<&[Candidate]>) -> Option<(usize, Vec<Candidate>)> {
     leaves.sort_by_cached_key(|nodes| {
         let required = nodes.iter().any(|candidate| spread.required.contains(candidate.offer.node));
-        let wanted = |quota: &&Quota| {
-            nodes.iter().any(|candidate| quota.nodes.contains(candidate.offer.node))
-        };
+        let wanted =
+            |quota: &&Quota| nodes.iter().any(|candidate| quota.nodes.contains(candidate.offer.node));
         let room: u64 = nodes.iter().map(|candidate| u64::from(candidate.offer.units)).sum();
         Reverse((required, spread.quotas.iter().filter(wanted).count(), room, idle_cpus(nodes)))
     });
@@ -91,7 +90,8 @@ fn in_segments(spread: &Spread, mut candidates: Vec<Candidate>) -> Option<Vec<Sh
     candidates.sort_by_key(|candidate| (candidate.weight, candidate.offer.idle_cpus));
     let mut blocks = spread.segments(&candidates.iter().map(Candidate::share).collect::<Vec<_>>());
     blocks.sort_by_key(|segments| Reverse(segments.len()));
-    let mut nodes: Vec<u32> = spread.take_segments(&blocks.concat())?.iter().map(|offer| offer.node).collect();
+    let mut nodes: Vec<u32> =
+        spread.take_segments(&blocks.concat())?.iter().map(|offer| offer.node).collect();
     nodes.sort_unstable();
     candidates.retain(|candidate| nodes.binary_search(&candidate.offer.node).is_ok());
     let shares = deal(spread.units, candidates);

@@ -182,7 +182,11 @@ impl<'a> Planned<'a> {
         let mut rooms = Vec::new();
         for (order, &at) in self.candidates.iter().enumerate() {
             let whole = &self.allocation.nodes[at];
-            let room = Room::left_by(whole, self.threads.get(at).copied().unwrap_or(1), others.get(whole.node.as_str()).map_or(&[], Vec::as_slice));
+            let room = Room::left_by(
+                whole,
+                self.threads.get(at).copied().unwrap_or(1),
+                others.get(whole.node.as_str()).map_or(&[], Vec::as_slice),
+            );
             match self.capacity(&room) {
                 0 if order < self.required => return None,
                 0 => {}

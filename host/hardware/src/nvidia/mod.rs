@@ -65,8 +65,16 @@ impl Prober {
         if was_just_asked && !self.has_seen_driver && !root.path(DRIVER).exists() {
             return Sighting::default();
         }
-        let trouble = |error| Sighting { trouble: Some(format!("cannot run {} to ask NVML: {error}", self.program.display())), ..Sighting::default() };
-        match Command::new(&self.program).arg(PROBE_COMMAND).stdin(Stdio::null()).stdout(Stdio::piped()).spawn() {
+        let trouble = |error| Sighting {
+            trouble: Some(format!("cannot run {} to ask NVML: {error}", self.program.display())),
+            ..Sighting::default()
+        };
+        match Command::new(&self.program)
+            .arg(PROBE_COMMAND)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+        {
             Ok(probe) => self.listen(probe, root),
             Err(error) => trouble(error),
         }
@@ -74,8 +82,14 @@ impl Prober {
 
     fn listen(&mut self, mut probe: Child, root: &Root) -> Sighting {
         let (sender, findings) = mpsc::channel();
-        let lines = probe.stdout.take().into_iter().flat_map(|output| BufReader::new(output).lines().map_while(io::Result::ok));
-        std::thread::spawn(move || lines.filter_map(|line| serde_json::from_str(&line).ok()).try_for_each(|it| sender.send(it)));
+        let lines = probe
+            .stdout
+            .take()
+            .into_iter()
+            .flat_map(|output| BufReader::new(output).lines().map_while(io::Result::ok));
+        std::thread::spawn(move || {
+            lines.filter_map(|line| serde_json::from_str(&line).ok()).try_for_each(|it| sender.send(it))
+        });
 
         let (mut sighting, deadline) = (Sighting::default(), Instant::now() + PATIENCE);
         let (mut troubles, mut is_done) = (Vec::new(), false);
@@ -109,13 +123,18 @@ impl Prober {
 fn locate(Found { mut gpu, minor, instance_ids, .. }: Found, root: &Root) -> Gpu {
     gpu.file = format!("/dev/nvidia{minor}");
     gpu.slot = root.slot(&gpu.slot.address);
-    for (GpuInstance { files, .. }, (instance, compute)) in gpu.instances.iter_mut().flatten().zip(instance_ids) {
+    for (GpuInstance { files, .. }, (instance, compute)) in
+        gpu.instances.iter_mut().flatten().zip(instance_ids)
+    {
         let folder = format!("{DRIVER}/capabilities/gpu{minor}/mig/gi{instance}");
         let file = |access| {
             let minor: u32 = value_of(&root.text(access)?, "DeviceFileMinor:")?;
             Some(format!("/dev/nvidia-caps/nvidia-cap{minor}"))
         };
-        *files = [format!("{folder}/access"), format!("{folder}/ci{compute}/access")].into_iter().filter_map(file).collect();
+        *files = [format!("{folder}/access"), format!("{folder}/ci{compute}/access")]
+            .into_iter()
+            .filter_map(file)
+            .collect();
     }
     gpu
 }

@@ -19,7 +19,9 @@ pub fn probe() {
     // A probe that hangs is not to outlive the daemon that would have killed it.
     let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
     match Nvml::init() {
-        Err(NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded) => say(&Finding::NoDriver),
+        Err(NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded) => {
+            say(&Finding::NoDriver)
+        }
         Err(error) => say(&Finding::Trouble(format!("NVML does not start: {error}"))),
         Ok(nvml) => match nvml.device_count() {
             // A thread for each, so that one that hangs does not hide the others.
@@ -27,7 +29,8 @@ pub fn probe() {
                 for index in 0..count {
                     let nvml = &nvml;
                     scope.spawn(move || {
-                        let trouble = |error| Finding::Trouble(format!("NVML cannot read its GPU {index}: {error}"));
+                        let trouble =
+                            |error| Finding::Trouble(format!("NVML cannot read its GPU {index}: {error}"));
                         say(&describe(nvml, index).map_or_else(trouble, |found| Finding::Gpu(found.into())));
                     });
                 }
@@ -58,7 +61,9 @@ fn describe(nvml: &Nvml, index: u32) -> Result<Found, NvmlError> {
     let far_end = |link| {
         let link = device.link_wrapper_for(link);
         // A link to a switch may have no address.
-        link.is_active().ok()?.then(|| link.remote_pci_info().map_or(crate::SWITCH.into(), |end| address(&end)))
+        link.is_active()
+            .ok()?
+            .then(|| link.remote_pci_info().map_or(crate::SWITCH.into(), |end| address(&end)))
     };
     let gpu = Gpu {
         vendor: "nvidia".into(),
@@ -68,9 +73,15 @@ fn describe(nvml: &Nvml, index: u32) -> Result<Found, NvmlError> {
         capability: capability.map(|it| format!("{}.{}", it.major, it.minor)).unwrap_or_default(),
         driver: nvml.sys_driver_version()?,
         driver_index: index,
-        slot: Slot { address: optional(device.pci_info())?.as_ref().map(address).unwrap_or_default(), ..Slot::default() },
+        slot: Slot {
+            address: optional(device.pci_info())?.as_ref().map(address).unwrap_or_default(),
+            ..Slot::default()
+        },
         links: (0..MAX_LINKS).filter_map(far_end).collect(),
-        uncorrectable_errors: optional(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile))?.unwrap_or(0),
+        uncorrectable_errors: optional(
+            device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile),
+        )?
+        .unwrap_or(0),
         ..Gpu::default()
     };
     let minor = optional(device.minor_number())?.unwrap_or(index);
@@ -82,7 +93,12 @@ fn describe(nvml: &Nvml, index: u32) -> Result<Found, NvmlError> {
             let Some(instance) = optional(device.mig_device_by_index(place))? else { continue };
             let (name, sample) = (instance.name()?, Sample { milliwatts: None, ..sample(&instance)? });
             let profile = name.rsplit(' ').next().unwrap_or_default().into();
-            instances.push(GpuInstance { uuid: sample.uuid.clone(), profile, memory_mib: sample.memory_mib, ..GpuInstance::default() });
+            instances.push(GpuInstance {
+                uuid: sample.uuid.clone(),
+                profile,
+                memory_mib: sample.memory_mib,
+                ..GpuInstance::default()
+            });
             found.instance_ids.push(instance_ids(&instance)?);
             found.samples.push(sample);
         }
@@ -109,7 +125,9 @@ fn memory(device: &Device) -> Result<(u64, u64), NvmlError> {
             let call = nvml_sym(device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref())?;
             let mut memory = std::mem::MaybeUninit::zeroed();
             // SAFETY: the handle lives as long as `device`, and the record is three numbers, for which zeros are valid.
-            let memory = unsafe { nvml_try(call(device.handle(), memory.as_mut_ptr())).map(|()| memory.assume_init()) }?;
+            let memory = unsafe {
+                nvml_try(call(device.handle(), memory.as_mut_ptr())).map(|()| memory.assume_init())
+            }?;
             Ok((memory.total, memory.used))
         }
         memory => memory.map(|memory| (memory.total, memory.used)),

@@ -20,7 +20,8 @@ enum Value {
 
 impl Value {
     fn parse(text: &str) -> Option<Self> {
-        let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let (digits, unit) =
+            text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
         if unit.is_empty() {
             let mut parts = digits.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u64>>>()?;
             while parts.pop_if(|last| *last == 0).is_some() {}
@@ -45,8 +46,14 @@ impl Comparison {
     /// None for a plain feature, which may be one such as `os=rocky`.
     pub(super) fn parse(word: &str) -> Result<Option<Self>, ConstraintError> {
         use Ordering::*;
-        const OPERATORS: [(&str, &[Ordering]); 6] =
-            [(">=", &[Greater, Equal]), ("<=", &[Less, Equal]), ("==", &[Equal]), (">", &[Greater]), ("<", &[Less]), ("=", &[Equal])];
+        const OPERATORS: [(&str, &[Ordering]); 6] = [
+            (">=", &[Greater, Equal]),
+            ("<=", &[Less, Equal]),
+            ("==", &[Equal]),
+            (">", &[Greater]),
+            ("<", &[Less]),
+            ("=", &[Equal]),
+        ];
         let (name, rest) = word.split_at(word.find(['<', '>', '=']).unwrap_or(word.len()));
         let parsed = OPERATORS.iter().find_map(|&(operator, allowed)| {
             Some(Self { name: name.into(), allowed, value: Value::parse(rest.strip_prefix(operator)?)? })
@@ -60,14 +67,17 @@ impl Comparison {
     /// A node with several values, as one with two kinds of GPU has, meets it only if all of them do.
     pub(super) fn holds(&self, features: &[String]) -> bool {
         let mut values = features.iter().filter_map(|feature| self.value_in(feature)).peekable();
-        values.peek().is_some() && values.all(|text| self.order(text).is_some_and(|order| self.allowed.contains(&order)))
+        values.peek().is_some()
+            && values.all(|text| self.order(text).is_some_and(|order| self.allowed.contains(&order)))
     }
 
     pub(super) fn unknown<'a>(&self, features: impl Iterator<Item = &'a String>) -> Option<String> {
-        let (name, mut values) = (&self.name, features.filter_map(|feature| self.value_in(feature)).peekable());
+        let (name, mut values) =
+            (&self.name, features.filter_map(|feature| self.value_in(feature)).peekable());
         let Some(&example) = values.peek() else { return Some(format!("no node has a value for {name}")) };
         let is_comparable = values.any(|text| self.order(text).is_some());
-        (!is_comparable).then(|| format!("the value given for {name} is not written as the nodes' is, such as {example}"))
+        (!is_comparable)
+            .then(|| format!("the value given for {name} is not written as the nodes' is, such as {example}"))
     }
 
     fn value_in<'a>(&self, feature: &'a str) -> Option<&'a str> {
@@ -91,7 +101,14 @@ mod tests {
     fn sizes_and_versions_compare_by_value_and_not_as_text() {
         let node = features("gpu_mem=80G,cc=10.0,driver=535.104.05,os=rocky");
         let holds = |text: &str| text.parse::<Constraint>().unwrap().every_node.unwrap().matches(&node);
-        for text in ["gpu_mem>=40G&cc>=8.0", "gpu_mem>40960m", "gpu_mem<0.1TiB", "cc=10", "driver>535.54.03", "os=rocky"] {
+        for text in [
+            "gpu_mem>=40G&cc>=8.0",
+            "gpu_mem>40960m",
+            "gpu_mem<0.1TiB",
+            "cc=10",
+            "driver>535.54.03",
+            "os=rocky",
+        ] {
             assert!(holds(text), "{text}");
         }
         for text in ["gpu_mem>80GB", "cc<9.0", "driver>=535.104.6", "ib_rate<100", "gpu_mem>=40"] {
@@ -110,7 +127,8 @@ mod tests {
         for text in ["cc>=", ">=8", "cc>=new", "cc=>8", "cc>8..0"] {
             assert_eq!(text.parse::<Constraint>(), Err(ConstraintError::BadComparison(text.into())));
         }
-        let unknown = |text: &str| text.parse::<Constraint>().unwrap().unknown(features("gpu_mem=80G").iter());
+        let unknown =
+            |text: &str| text.parse::<Constraint>().unwrap().unknown(features("gpu_mem=80G").iter());
         assert_eq!(unknown("gpu_mem>=100G"), None);
         assert_eq!(unknown("gpumem>=1G").unwrap(), "no node has a value for gpumem");
         assert!(unknown("gpu_mem>=40").unwrap().ends_with("such as 80G"));

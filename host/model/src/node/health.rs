@@ -75,7 +75,8 @@ impl Hardware {
             return Some("it has not said that it can");
         };
         let reason = support.refused.iter().find(|(refused, _)| refused == value).map(|(_, reason)| reason);
-        (!support.accepted.iter().any(|accepted| accepted == value)).then(|| reason.unwrap_or(&support.otherwise).as_str())
+        (!support.accepted.iter().any(|accepted| accepted == value))
+            .then(|| reason.unwrap_or(&support.otherwise).as_str())
     }
 
     pub fn serves(&self, options: &BTreeMap<String, String>) -> bool {

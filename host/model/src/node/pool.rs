@@ -63,7 +63,8 @@ impl GresPool {
         if held.is_empty() || !self.has_parts() {
             return Vec::new();
         }
-        let mut wholes: Vec<_> = self.devices_of(held).filter_map(|(_, device)| device.part_of.as_ref()).collect();
+        let mut wholes: Vec<_> =
+            self.devices_of(held).filter_map(|(_, device)| device.part_of.as_ref()).collect();
         wholes.dedup();
         let blocked = self.gres.iter().map(|gres| {
             let is_blocked = |device: &&Device| {
@@ -73,8 +74,14 @@ impl GresPool {
                 };
                 is_in_use && !holds(held, &gres.name, device.index)
             };
-            let devices: Vec<u32> = gres.devices.iter().filter(is_blocked).map(|device| device.index).collect();
-            GresShare { name: gres.name.clone(), model: gres.model.clone(), count: devices.len() as u64, devices }
+            let devices: Vec<u32> =
+                gres.devices.iter().filter(is_blocked).map(|device| device.index).collect();
+            GresShare {
+                name: gres.name.clone(),
+                model: gres.model.clone(),
+                count: devices.len() as u64,
+                devices,
+            }
         });
         blocked.filter(|share| share.count > 0).collect()
     }
@@ -108,7 +115,8 @@ impl GresPool {
             let cpus = device.cpus.iter().flat_map(|&(first, last)| first..=last);
             cpus.filter(is_idle).collect::<Vec<_>>().into_iter()
         };
-        let mut turns: Vec<_> = if shares.is_empty() { Vec::new() } else { self.devices_of(shares).map(beside).collect() };
+        let mut turns: Vec<_> =
+            if shares.is_empty() { Vec::new() } else { self.devices_of(shares).map(beside).collect() };
         let (mut chosen, mut left) = (NodeSet::default(), count);
         while left > 0 && !turns.is_empty() {
             turns.retain_mut(|near| {
@@ -154,7 +162,12 @@ mod tests {
     fn pool() -> GresPool {
         let gpu = |index| Device { index, cpus: vec![(index * 8, index * 8 + 7)], ..Device::default() };
         let shard = |index| Device { index, part_of: Some(("gpu".into(), index / 2)), ..Device::default() };
-        let gres = |name: &str, devices: Vec<Device>| Gres { name: name.into(), count: devices.len() as u64, devices, ..Gres::default() };
+        let gres = |name: &str, devices: Vec<Device>| Gres {
+            name: name.into(),
+            count: devices.len() as u64,
+            devices,
+            ..Gres::default()
+        };
         let gres = vec![gres("gpu", (0..2).map(gpu).collect()), gres("shard", (0..4).map(shard).collect())];
         GresPool { gres, ..GresPool::default() }
     }
@@ -176,7 +189,9 @@ mod tests {
     fn a_shared_gpu_is_charged_to_one_of_its_jobs() {
         let jobs = [[share("shard", &[0])], [share("shard", &[1])], [share("gpu", &[1])]];
         let charges = pool().charges(jobs.iter().map(|held| &held[..]));
-        let count = |job: usize, name| charges[job].iter().filter(|it| it.name == name).map(|it| it.count).sum::<u64>();
+        let count = |job: usize, name| {
+            charges[job].iter().filter(|it| it.name == name).map(|it| it.count).sum::<u64>()
+        };
         assert_eq!([0, 1, 2].map(|job| (count(job, "gpu"), count(job, "shard"))), [(1, 1), (0, 1), (1, 2)]);
     }
 

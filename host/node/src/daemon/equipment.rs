@@ -35,7 +35,10 @@ pub fn facts(declared: &NodeGroup, survey: Option<&Survey>) -> Facts {
 impl Equipment {
     pub fn new(plugins: Arc<Plugins>, facts: Facts, confines: bool) -> Self {
         let (description, failures) = Description::of(plugins.gres(), &facts);
-        let failure = failures.into_iter().next().map(|(by, error)| Fault { reason: format!("cannot find the node's {by} devices: {error}"), by });
+        let failure = failures
+            .into_iter()
+            .next()
+            .map(|(by, error)| Fault { reason: format!("cannot find the node's {by} devices: {error}"), by });
         failure.iter().for_each(|fault| tracing::error!("{}", fault.reason));
         Self { fault: plugins.fault.clone().or(failure), plugins, facts, description, confines }
     }
@@ -48,21 +51,41 @@ impl Equipment {
         let devices = self.description.devices_of(&share.gres).map_err(RunEnd::NodeFault)?;
         let limits = self.confines.then(|| {
             let (machine, cpus) = (&self.facts.machine, self.facts.machine.cpus_in(&share.cpu_ids));
-            let numa_nodes = (self.facts.declared.confine_numa != Some(false)).then(|| Limits::numa_nodes(machine, &cpus, share.memory_mib));
-            Limits { numa_nodes: numa_nodes.unwrap_or_default(), ..self.limits(&share.cpu_ids, share.memory_mib, &devices) }
+            let numa_nodes = (self.facts.declared.confine_numa != Some(false))
+                .then(|| Limits::numa_nodes(machine, &cpus, share.memory_mib));
+            Limits {
+                numa_nodes: numa_nodes.unwrap_or_default(),
+                ..self.limits(&share.cpu_ids, share.memory_mib, &devices)
+            }
         });
-        let watched = |it: &&NodeDevice| (it.device.id.clone(), GpuUse { node: share.node.clone(), index: it.device.index, ..GpuUse::default() });
+        let watched = |it: &&NodeDevice| {
+            (
+                it.device.id.clone(),
+                GpuUse { node: share.node.clone(), index: it.device.index, ..GpuUse::default() },
+            )
+        };
         Ok(Provision {
             variables: self.variables(&devices, self.confines.then_some(&devices))?,
             from_prologs: Vec::new(),
             hooks: self.plugins.wanting(&[Hook::Prolog, Hook::SetUp, Hook::Epilog]),
             limits,
-            gpus: devices.iter().filter(|it| it.device.part_of.is_none() && !it.files.is_empty()).map(watched).collect(),
+            gpus: devices
+                .iter()
+                .filter(|it| it.device.part_of.is_none() && !it.files.is_empty())
+                .map(watched)
+                .collect(),
         })
     }
 
     /// For a step's tasks on this node. An error is for the helper to tell the user.
-    pub fn outfit(&self, node: &str, spec: &JobSpec, is_confined: bool, launch: &StepLaunch, wishes: &Wishes) -> Result<Outfit, String> {
+    pub fn outfit(
+        &self,
+        node: &str,
+        spec: &JobSpec,
+        is_confined: bool,
+        launch: &StepLaunch,
+        wishes: &Wishes,
+    ) -> Result<Outfit, String> {
         let step = &launch.world[launch.part];
         let share = step.nodes.iter().find(|share| share.node == node).ok_or("the step has no task here")?;
         let (tasks, machine) = (share.ranks.len(), &self.facts.machine);
@@ -71,8 +94,11 @@ impl Equipment {
         }
         let gpu_binding = match wishes.gpu_bindings.get(launch.part).cloned().unwrap_or_default() {
             GpuBinding::AsJob => {
-                let asked = spec.request.gres().iter().filter(|gres| gres.name == "gpu" && gres.per == Per::Task);
-                Some(asked.map(|gres| gres.count as u32).sum()).filter(|&each| each > 0).map_or(GpuBinding::All, GpuBinding::PerTask)
+                let asked =
+                    spec.request.gres().iter().filter(|gres| gres.name == "gpu" && gres.per == Per::Task);
+                Some(asked.map(|gres| gres.count as u32).sum())
+                    .filter(|&each| each > 0)
+                    .map_or(GpuBinding::All, GpuBinding::PerTask)
             }
             binding => binding,
         };
@@ -81,8 +107,13 @@ impl Equipment {
         let binding = wishes.work.bindings.get(launch.part).cloned().unwrap_or_default();
         let one_thread = spec.request.threads_per_core == Some(1);
         let is_asked = binding != Binding::default() || one_thread || gpu_binding == GpuBinding::Closest;
-        let seat = || binding.seats(&machine.cpus_in(&share.cpu_ids), tasks, step.cpus_per_task as usize, one_thread);
-        let seats = (!machine.cpus.is_empty() && (is_confined || is_asked)).then(seat).transpose()?.unwrap_or_default();
+        let seat = || {
+            binding.seats(&machine.cpus_in(&share.cpu_ids), tasks, step.cpus_per_task as usize, one_thread)
+        };
+        let seats = (!machine.cpus.is_empty() && (is_confined || is_asked))
+            .then(seat)
+            .transpose()?
+            .unwrap_or_default();
 
         let devices = self.description.devices_of(&share.gres)?;
         let gpus = || devices.iter().filter(|it| it.resource == "gpu").map(|it| &it.device);
@@ -90,25 +121,37 @@ impl Equipment {
         let mut described = HashMap::new();
         let of_task = |task: usize| {
             let is_beside = |index| {
-                let mut beside = gpus().filter(|gpu| gpu.index == index).flat_map(|gpu| machine.cpus_in(&gpu.cpus));
+                let mut beside =
+                    gpus().filter(|gpu| gpu.index == index).flat_map(|gpu| machine.cpus_in(&gpu.cpus));
                 seats.get(task).is_some_and(|seat| beside.any(|cpu| seat.cpus.contains(&cpu.id)))
             };
             let describe = |gpus: &Vec<u32>| {
-                let shown = devices.iter().filter(|it| it.resource != "gpu" || gpus.contains(&it.device.index));
-                self.variables(&shown.copied().collect::<Vec<_>>(), is_confined.then_some(&devices)).map_err(hooks::cause)
+                let shown =
+                    devices.iter().filter(|it| it.resource != "gpu" || gpus.contains(&it.device.index));
+                self.variables(&shown.copied().collect::<Vec<_>>(), is_confined.then_some(&devices))
+                    .map_err(hooks::cause)
             };
             described.entry(gpu_binding.pick(&indices, task, is_beside)).or_insert_with_key(describe).clone()
         };
         let variables = (0..tasks).map(of_task).collect::<Result<_, _>>()?;
         let memory_mib = if step.owns_memory { share.memory_mib } else { 0 };
-        let limits = if is_confined { self.limits(&share.cpu_ids, memory_mib, &devices) } else { Limits::default() };
+        let limits =
+            if is_confined { self.limits(&share.cpu_ids, memory_mib, &devices) } else { Limits::default() };
         Ok(Outfit { variables, seats, limits })
     }
 
-    fn variables(&self, shown: &[&NodeDevice], reachable: Option<&[&NodeDevice]>) -> Result<Variables, RunEnd> {
+    fn variables(
+        &self,
+        shown: &[&NodeDevice],
+        reachable: Option<&[&NodeDevice]>,
+    ) -> Result<Variables, RunEnd> {
         let mut variables = Vec::new();
         for plugin in self.plugins.gres() {
-            variables.extend(plugin.environment(shown, reachable).map_err(|error| RunEnd::PluginFault(error.to_string()))?);
+            variables.extend(
+                plugin
+                    .environment(shown, reachable)
+                    .map_err(|error| RunEnd::PluginFault(error.to_string()))?,
+            );
         }
         Ok(variables)
     }
@@ -125,7 +168,8 @@ impl Equipment {
 
     /// The files of devices in service that no cgroup can close, since they are not there to be asked their numbers.
     pub fn unfenced_files(&self) -> Vec<&str> {
-        let (root, faulty) = (Root::from_env(), self.description.devices.iter().filter(|it| it.fault.is_some()));
+        let (root, faulty) =
+            (Root::from_env(), self.description.devices.iter().filter(|it| it.fault.is_some()));
         let mut files = self.description.closed_files(&faulty.collect::<Vec<_>>());
         files.retain(|file| self.confines && DeviceNumber::of(&root.path(file)).is_none());
         files

@@ -21,13 +21,22 @@ pub struct Adoption {
     pub reply: oneshot::Sender<Reply>,
 }
 
-pub async fn serve(listener: UnixListener, online: Online, relay: Arc<Relay>, adoptions: mpsc::Sender<Adoption>) {
+pub async fn serve(
+    listener: UnixListener,
+    online: Online,
+    relay: Arc<Relay>,
+    adoptions: mpsc::Sender<Adoption>,
+) {
     let callers = Arc::new(Callers::default());
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => {
-                drop(tokio::spawn(serve_client(stream, callers.clone(), online.clone(), relay.clone(), adoptions.clone())))
-            }
+            Ok((stream, _)) => drop(tokio::spawn(serve_client(
+                stream,
+                callers.clone(),
+                online.clone(),
+                relay.clone(),
+                adoptions.clone(),
+            ))),
             // Out of files, most likely, which passes as clients leave.
             Err(error) => {
                 tracing::warn!("cannot accept a client: {error}");
@@ -42,7 +51,7 @@ async fn serve_client(
     callers: Arc<Callers>,
     online: Online,
     relay: Arc<Relay>,
- adoptions: mpsc::Sender<Adoption>,
+    adoptions: mpsc::Sender<Adoption>,
 ) -> Result<(), WireError> {
     let caller = callers.identify(&stream).await?;
     let (read, write) = stream.split();
@@ -57,7 +66,11 @@ async fn serve_client(
                 return relay.dial(meeting, caller.uid, &mut requests, &mut replies).await;
             }
             Ok(Some(Request::Adopt { .. })) if caller.uid != 0 => {
-                return replies.send(&Reply::Refused(RefusalCode::AccessDenied.because("only root may move a process into a job"))).await;
+                return replies
+                    .send(&Reply::Refused(
+                        RefusalCode::AccessDenied.because("only root may move a process into a job"),
+                    ))
+                    .await;
             }
             Ok(Some(Request::Adopt { uid, pid })) => {
                 let (reply, answer) = oneshot::channel();

@@ -53,12 +53,12 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
         advertise,
         port_file,
     };
-    
+
     // Asked now, since after an upgrade the kernel would name a file that is gone.
     let program = std::env::current_exe().doing("find this program")?;
     let (surveys, keep_looking) = Surveys::new(&program, &folder);
- let dialer = Dialer { address, credentials, plugins, surveys, online: watch::Sender::new(None) };
- let helper = program.with_file_name("muster");
+    let dialer = Dialer { address, credentials, plugins, surveys, online: watch::Sender::new(None) };
+    let helper = program.with_file_name("muster");
     helper.metadata().doing(format_args!("find {}, which runs steps", helper.display()))?;
     let site =
         Site { cluster: config.cluster, node: name, socket: folder.join(SOCKET), helper, ..Site::default() };
@@ -66,8 +66,8 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
 
     let serve = async {
         tokio::spawn(listener.serve());
- tokio::spawn(keep_looking);
- let (adopt, mut adoptions) = mpsc::channel(64);
+        tokio::spawn(keep_looking);
+        let (adopt, mut adoptions) = mpsc::channel(64);
         let listener = local::bind(&site.socket).doing(format_args!("bind {}", site.socket.display()))?;
         tokio::spawn(forward::serve(listener, dialer.online.subscribe(), relay, adopt));
         loop {

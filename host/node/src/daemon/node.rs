@@ -47,7 +47,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(keeper: KeeperLink, runs: Runs, dialer: &Dialer, events: mpsc::Sender<Event>, started: Timestamp) -> Self {
+    pub fn new(
+        keeper: KeeperLink,
+        runs: Runs,
+        dialer: &Dialer,
+        events: mpsc::Sender<Event>,
+        started: Timestamp,
+    ) -> Self {
         Self {
             keeper,
             runs,
@@ -65,7 +71,11 @@ impl Node {
     }
 
     /// Ends when the keeper does.
-    pub async fn serve(mut self, mut events: mpsc::Receiver<Event>, adoptions: &mut mpsc::Receiver<Adoption>) -> WireError {
+    pub async fn serve(
+        mut self,
+        mut events: mpsc::Receiver<Event>,
+        adoptions: &mut mpsc::Receiver<Adoption>,
+    ) -> WireError {
         let mut hooks = JoinSet::new();
         let mut status = tokio::time::interval(STATUS_EVERY);
         status.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -129,10 +139,18 @@ impl Node {
                 FromKeeper::Sampled { token, usage } => self.tell(&FromNode::Sampled { token, usage }),
                 FromKeeper::Appended(run) => self.runs.on_appended(run),
                 FromKeeper::Confinement(confinement) => {
-                    self.waiting.take().into_iter().for_each(|prepared| self.set_up(prepared, confinement.clone()));
+                    self.waiting
+                        .take()
+                        .into_iter()
+                        .for_each(|prepared| self.set_up(prepared, confinement.clone()));
                 }
                 FromKeeper::Adopted(outcome) => {
-                    let refused = |cause| Reply::Refused(RefusalCode::Invalid.because(format!("cannot move the login into their job: {cause}")));
+                    let refused = |cause| {
+                        Reply::Refused(
+                            RefusalCode::Invalid
+                                .because(format!("cannot move the login into their job: {cause}")),
+                        )
+                    };
                     let reply = outcome.map_or_else(refused, |()| Reply::Adopted { is_confined: true });
                     let _ = self.adoptions.pop_front().map(|asker| asker.send(reply));
                 }
@@ -149,7 +167,9 @@ impl Node {
                 self.waiting = Some((setup, plugins, opened));
                 self.runs.ask_to_confine();
             }
-            Event::Prepared { setup, plugins, opened } => self.set_up((setup, plugins, opened), Confinement::Off),
+            Event::Prepared { setup, plugins, opened } => {
+                self.set_up((setup, plugins, opened), Confinement::Off)
+            }
             Event::Message(ToNode::Launch { spec, script, environment, runs }) => {
                 self.runs.on_launch(&spec, script, environment, runs, |share| self.equipment.provide(share));
             }
@@ -158,7 +178,9 @@ impl Node {
                 orders.into_iter().for_each(|(run, order)| self.runs.on_order(run, order, now));
             }
             Event::Message(ToNode::Step(launch)) => {
-                self.runs.on_step(launch, |node, spec, is_confined, launch, wishes| self.equipment.outfit(node, spec, is_confined, launch, wishes));
+                self.runs.on_step(launch, |node, spec, is_confined, launch, wishes| {
+                    self.equipment.outfit(node, spec, is_confined, launch, wishes)
+                });
             }
             Event::Message(ToNode::StepOrders(orders)) => {
                 orders.into_iter().for_each(|(step, order)| self.runs.on_step_order(step, order));
@@ -224,9 +246,13 @@ impl Node {
     }
 
     fn status(&self) -> (Hardware, System) {
-        let (mut hardware, unfenced) = (self.equipment.description.hardware.clone(), self.equipment.unfenced_files());
+        let (mut hardware, unfenced) =
+            (self.equipment.description.hardware.clone(), self.equipment.unfenced_files());
         if !unfenced.is_empty() {
-            hardware.health.warnings.push(format!("cannot fence {}: there is no such device", unfenced.join(", ")));
+            hardware
+                .health
+                .warnings
+                .push(format!("cannot fence {}: there is no such device", unfenced.join(", ")));
         }
         let is_real = self.equipment.facts.declared.emulate.is_none();
         let system = System {
@@ -255,7 +281,7 @@ impl Node {
 
     fn tell_status(&mut self) {
         let (hardware, system) = self.status();
- self.tell(&FromNode::Status { hardware, system });
+        self.tell(&FromNode::Status { hardware, system });
     }
 
     fn tell(&mut self, message: &FromNode) {

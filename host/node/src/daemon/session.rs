@@ -90,8 +90,8 @@ impl Dialer {
                 // Nothing more is read meanwhile, since the launches that follow are to use these plugins.
                 ToNode::Setup(setup) => {
                     let started = plugins.follow(&setup, &self.plugins, connection);
- let ((), started) = tokio::join!(self.surveys.follow(&setup.declared), started);
- *plugins = Arc::new(started?);
+                    let ((), started) = tokio::join!(self.surveys.follow(&setup.declared), started);
+                    *plugins = Arc::new(started?);
                     tracing::info!("set up by the controller at {}", connection.remote_address());
                     Event::Prepared { setup, plugins: plugins.clone(), opened: unregistered.take() }
                 }

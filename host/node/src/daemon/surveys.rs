@@ -19,7 +19,8 @@ pub struct Surveys {
 impl Surveys {
     /// The future does the looking.
     pub fn new(program: &Path, folder: &Path) -> (Self, impl Future<Output = Option<()>> + use<>) {
-        let ((tmp_dir, mut wanted), (publish, latest)) = (watch::channel(None::<PathBuf>), watch::channel(None));
+        let ((tmp_dir, mut wanted), (publish, latest)) =
+            (watch::channel(None::<PathBuf>), watch::channel(None));
         let mut surveyor = Surveyor::new(Root::from_env(), program.into(), Some(folder.join("devices.json")));
         let keep_looking = async move {
             loop {

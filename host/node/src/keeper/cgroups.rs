@@ -65,12 +65,17 @@ impl Cgroups {
     pub fn adopt(&mut self, run: RunId, limits: &Limits, pid: Pid) -> Result<(), String> {
         let job = self.enrol(run)?;
         let logins = job.child("logins");
-        job.make(limits).and_then(|()| logins.make(&Limits::default())).and_then(|()| logins.admit(pid)).map_err(|error| error.to_string())
+        job.make(limits)
+            .and_then(|()| logins.make(&Limits::default()))
+            .and_then(|()| logins.admit(pid))
+            .map_err(|error| error.to_string())
     }
 
     /// Kills what a script or a helper has left behind, and says whether all of that is gone.
     pub fn clear(&self, key: Key) -> bool {
-        self.job(key.run).filter(|_| self.jobs.contains(&key.run)).is_none_or(|job| job.child(&name(key)).remove())
+        self.job(key.run)
+            .filter(|_| self.jobs.contains(&key.run))
+            .is_none_or(|job| job.child(&name(key)).remove())
     }
 
     /// The job is over here.

@@ -58,7 +58,11 @@ pub fn merge<'a>(layers: &[&'a [u8]]) -> Vec<&'a CStr> {
 }
 
 /// What the user's login shell sets up. A user who cannot log in gets what `login` itself would give.
-pub fn at_login(account: &Account, doors: Option<&muster_confine::Doors>, abandon: &AtomicBool) -> io::Result<Vec<u8>> {
+pub fn at_login(
+    account: &Account,
+    doors: Option<&muster_confine::Doors>,
+    abandon: &AtomicBool,
+) -> io::Result<Vec<u8>> {
     let (home, shell) = (account.home.as_os_str().as_bytes(), account.shell.as_os_str().as_bytes());
     let (name, mut layer) = (account.name.as_bytes(), Vec::new());
     for (key, value) in

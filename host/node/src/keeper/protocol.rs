@@ -82,7 +82,11 @@ pub enum ToKeeper {
     /// Jobs are about to be confined. Answered with `Confinement`.
     Confine,
     /// Moves a process into a job's cgroup. Each is answered with `Adopted`, in order.
-    Adopt { run: RunId, limits: Limits, pid: i32 },
+    Adopt {
+        run: RunId,
+        limits: Limits,
+        pid: i32,
+    },
     /// A confined run's script and steps are over, so whatever else is in its cgroup is killed.
     Release(RunId),
 }

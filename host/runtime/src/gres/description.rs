@@ -24,7 +24,10 @@ pub struct NodeDevice {
 
 impl Description {
     /// A plugin that fails adds nothing, and is given with its error.
-    pub fn of<'a>(plugins: impl IntoIterator<Item = &'a GresPlugin>, facts: &Facts) -> (Self, Vec<(String, PluginError)>) {
+    pub fn of<'a>(
+        plugins: impl IntoIterator<Item = &'a GresPlugin>,
+        facts: &Facts,
+    ) -> (Self, Vec<(String, PluginError)>) {
         let (mut inventories, mut failures, mut owners) = (Vec::new(), Vec::new(), Vec::new());
         for plugin in plugins {
             let name = plugin.name();
@@ -39,14 +42,17 @@ impl Description {
         }
         for (name, inventory) in &inventories {
             let of_counts = inventory.counts.iter().map(|count| &count.name);
-            let mut listed: Vec<_> = inventory.devices.iter().map(|device| &device.name).chain(of_counts).collect();
+            let mut listed: Vec<_> =
+                inventory.devices.iter().map(|device| &device.name).chain(of_counts).collect();
             listed.dedup();
             owners.extend(listed.into_iter().map(|resource| (resource.clone(), *name)));
         }
 
         let mut this = Self { hardware: bare(facts), devices: Vec::new() };
         for (name, mut inventory) in inventories {
-            let owns = |resource: &str| owners.iter().find(|(known, _)| known == resource).is_some_and(|it| it.1 == name);
+            let owns = |resource: &str| {
+                owners.iter().find(|(known, _)| known == resource).is_some_and(|it| it.1 == name)
+            };
             inventory.devices.retain(|device| owns(&device.name));
             inventory.counts.retain(|count| owns(&count.name));
             this.add(name, inventory);
@@ -67,14 +73,17 @@ impl Description {
     /// The files that a process with only these devices must not open.
     pub fn closed_files(&self, own: &[&NodeDevice]) -> Vec<&str> {
         let all = self.devices.iter().flat_map(|device| &device.files);
-        let mut closed: Vec<_> = all.filter(|file| !own.iter().any(|it| it.files.contains(file))).map(String::as_str).collect();
+        let mut closed: Vec<_> =
+            all.filter(|file| !own.iter().any(|it| it.files.contains(file))).map(String::as_str).collect();
         closed.sort_unstable();
         closed.dedup();
         closed
     }
 
     fn add(&mut self, plugin: &str, inventory: devices::Inventory) {
-        for devices::Device { name, index, id, model, files, cpus, pci_path, links, part_of, fault } in inventory.devices {
+        for devices::Device { name, index, id, model, files, cpus, pci_path, links, part_of, fault } in
+            inventory.devices
+        {
             let device = Device { index, id, cpus, pci_path, links, part_of };
             match fault.clone() {
                 // One line for a GPU is enough, however many shares it has.
@@ -89,7 +98,14 @@ impl Description {
                     gres.devices.push(device.clone());
                 }
             }
-            self.devices.push(NodeDevice { plugin: plugin.into(), resource: name, model, device, files, fault });
+            self.devices.push(NodeDevice {
+                plugin: plugin.into(),
+                resource: name,
+                model,
+                device,
+                files,
+                fault,
+            });
         }
         for devices::Count { name, model, count } in inventory.counts {
             let gres = self.gres(plugin, &name, &model);
@@ -103,9 +119,14 @@ impl Description {
                 features.push(feature);
             }
         }
-        options.extend(inventory.options.into_iter().map(|devices::OptionSupport { name, accepted, refused, otherwise }| {
-            OptionSupport { option: name, accepted, refused, otherwise }
-        }));
+        options.extend(inventory.options.into_iter().map(
+            |devices::OptionSupport { name, accepted, refused, otherwise }| OptionSupport {
+                option: name,
+                accepted,
+                refused,
+                otherwise,
+            },
+        ));
         health.overruled.extend(inventory.overruled);
         let contradiction = |devices::Contradiction { declared, found }| Contradiction { declared, found };
         health.contradictions.extend(inventory.contradictions.into_iter().map(contradiction));
@@ -114,10 +135,16 @@ impl Description {
 
     fn gres(&mut self, plugin: &str, name: &str, model: &Option<String>) -> &mut Gres {
         let all = &mut self.hardware.gres;
-        let at = all.iter().position(|known| known.name == name && known.model == *model).unwrap_or_else(|| {
-            all.push(Gres { name: name.into(), model: model.clone(), plugin: plugin.into(), ..Gres::default() });
-            all.len() - 1
-        });
+        let at =
+            all.iter().position(|known| known.name == name && known.model == *model).unwrap_or_else(|| {
+                all.push(Gres {
+                    name: name.into(),
+                    model: model.clone(),
+                    plugin: plugin.into(),
+                    ..Gres::default()
+                });
+                all.len() - 1
+            });
         &mut all[at]
     }
 }

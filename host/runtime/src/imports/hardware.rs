@@ -23,12 +23,20 @@ impl HostFacts for State {
 
     fn gpus(&mut self, facts: Resource<Facts>) -> wasmtime::Result<Vec<Resource<Located<Gpu>>>> {
         let machine = self.table.get(&facts)?.machine.clone();
-        machine.gpus.iter().map(|gpu| Ok(self.table.push(Located(gpu.clone(), slot(&machine, &gpu.slot)))?)).collect()
+        machine
+            .gpus
+            .iter()
+            .map(|gpu| Ok(self.table.push(Located(gpu.clone(), slot(&machine, &gpu.slot)))?))
+            .collect()
     }
 
     fn ports(&mut self, facts: Resource<Facts>) -> wasmtime::Result<Vec<Resource<Located<Port>>>> {
         let machine = self.table.get(&facts)?.machine.clone();
-        machine.ports.iter().map(|port| Ok(self.table.push(Located(port.clone(), slot(&machine, &port.slot)))?)).collect()
+        machine
+            .ports
+            .iter()
+            .map(|port| Ok(self.table.push(Located(port.clone(), slot(&machine, &port.slot)))?))
+            .collect()
     }
 }
 

@@ -52,7 +52,8 @@ fn assign_one(
             wanted.sort_by_key(|&(resource, _)| (&resource.name, resource.model.is_none()));
             let mut given: Vec<GresShare> = Vec::new();
             let before = &mirror.pools[share.node as usize];
-            let has_located = before.gres.iter().flat_map(|gres| gres.devices.first()).any(|it| !it.cpus.is_empty());
+            let has_located =
+                before.gres.iter().flat_map(|gres| gres.devices.first()).any(|it| !it.cpus.is_empty());
             if wanted.is_empty() && !has_located {
                 part.gres.push(given);
                 continue;
@@ -95,8 +96,9 @@ fn pick(
     if kinds().map(|gres| pool.free(gres).0).sum::<u64>() < count {
         return Err(Miss::Taken);
     }
-    let free: Vec<_> =
-        kinds().flat_map(|gres| pool.free(gres).1.into_iter().map(move |device| NodeDevice::of(gres, device))).collect();
+    let free: Vec<_> = kinds()
+        .flat_map(|gres| pool.free(gres).1.into_iter().map(move |device| NodeDevice::of(gres, device)))
+        .collect();
     let mut shares = Vec::new();
     let share = |model: &Option<String>, count, devices| GresShare {
         name: resource.name.clone(),
@@ -107,7 +109,8 @@ fn pick(
     if let Some(first) = free.first().filter(|_| count > 0) {
         // A node still lists devices for a moment after their plugin is unloaded.
         let plugin = plugins.iter().find(|plugin| plugin.name() == first.plugin).ok_or(Miss::Taken)?;
-        let beside: Vec<_> = pool.devices_of(given).map(|(gres, device)| NodeDevice::of(gres, device)).collect();
+        let beside: Vec<_> =
+            pool.devices_of(given).map(|(gres, device)| NodeDevice::of(gres, device)).collect();
         let picked = plugin
             .pick(&free, free.len().min(count as usize), &beside, pool.busy_cpus.words())
             .map_err(|error| Miss::Failed(plugin.name().into(), error))?;

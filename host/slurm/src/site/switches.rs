@@ -8,13 +8,17 @@ use muster_model::hostlist;
 use std::collections::HashSet;
 
 pub fn read(lines: &[Line], nodes: &Nodes, notes: &mut Notes) -> Result<Vec<Switch>, SiteError> {
-    let (lines, others): (Vec<_>, Vec<_>) = lines.iter().partition(|line| line.head().is("SwitchName BlockName"));
+    let (lines, others): (Vec<_>, Vec<_>) =
+        lines.iter().partition(|line| line.head().is("SwitchName BlockName"));
     others.iter().for_each(|line| notes.not_carried(line.head()));
     let names: HashSet<_> = lines.iter().map(|line| &line.head().value).collect();
     let mut all = Vec::new();
     for line in lines {
         if line.head().is("BlockName") {
-            notes.add(&line.head().place, "each block becomes a leaf switch; `muster plugin load block` keeps jobs within them".into());
+            notes.add(
+                &line.head().place,
+                "each block becomes a leaf switch; `muster plugin load block` keeps jobs within them".into(),
+            );
         }
         let mut switch = Switch { name: line.head().value.clone(), ..Default::default() };
         for setting in line.rest() {

@@ -18,10 +18,14 @@ pub fn read(given: &Given) -> Result<Binding, Failure> {
         binding.one_thread = Some(asked.threads_per_core == Some(1));
     }
     if let Some(entry) = given.entry("cpu-bind") {
-        entry.read(|text| items(text).into_iter().try_for_each(|(word, list)| cpu_item(&word, &list, &mut binding)))?;
+        entry.read(|text| {
+            items(text).into_iter().try_for_each(|(word, list)| cpu_item(&word, &list, &mut binding))
+        })?;
     }
     if let Some(entry) = given.entry("mem-bind") {
-        entry.read(|text| items(text).into_iter().try_for_each(|(word, list)| memory_item(&word, &list, &mut binding)))?;
+        entry.read(|text| {
+            items(text).into_iter().try_for_each(|(word, list)| memory_item(&word, &list, &mut binding))
+        })?;
     }
     Ok(binding)
 }
@@ -69,7 +73,12 @@ fn memory_item(word: &str, list: &[&str], binding: &mut Binding) -> Result<(), C
         ("local", true) => binding.memory = MemoryBinding::Local,
         ("map_mem", false) => binding.memory = MemoryBinding::NumaNodes(turns(list, one)?),
         ("mask_mem", false) => binding.memory = MemoryBinding::NumaNodes(turns(list, bits)?),
-        _ => return Err("the types are none, local, map_mem:LIST and mask_mem:LIST, each with or without prefer".into()),
+        _ => {
+            return Err(
+                "the types are none, local, map_mem:LIST and mask_mem:LIST, each with or without prefer"
+                    .into(),
+            );
+        }
     }
     Ok(())
 }
@@ -81,19 +90,29 @@ fn turns(list: &[&str], numbers: fn(&str) -> Option<Vec<u32>>) -> Result<Turns, 
     }
     let turn = |item: &&str| {
         let (item, tasks) = item.split_once('*').unwrap_or((item, "1"));
-        let numbers = numbers(&item.to_ascii_lowercase()).filter(|all| all.last().is_some_and(|&last| last < MAX_NUMBER));
+        let numbers = numbers(&item.to_ascii_lowercase())
+            .filter(|all| all.last().is_some_and(|&last| last < MAX_NUMBER));
         Ok((numbers.ok_or_else(|| format!("{item:?} names no CPU or NUMA node"))?, positive(tasks)?))
     };
     list.iter().map(turn).collect()
 }
 
 fn one(text: &str) -> Option<Vec<u32>> {
-    text.strip_prefix("0x").map_or(text.parse(), |hex| u32::from_str_radix(hex, 16)).ok().map(|number| vec![number])
+    text.strip_prefix("0x")
+        .map_or(text.parse(), |hex| u32::from_str_radix(hex, 16))
+        .ok()
+        .map(|number| vec![number])
 }
 
 /// In rising order. A mask is hexadecimal, and may be wider than any integer.
 fn bits(text: &str) -> Option<Vec<u32>> {
-    let digits = text.strip_prefix("0x").unwrap_or(text).chars().rev().map(|c| c.to_digit(16)).collect::<Option<Vec<_>>>()?;
+    let digits = text
+        .strip_prefix("0x")
+        .unwrap_or(text)
+        .chars()
+        .rev()
+        .map(|c| c.to_digit(16))
+        .collect::<Option<Vec<_>>>()?;
     Some((0..digits.len() as u32 * 4).filter(|bit| digits[*bit as usize / 4] >> (bit % 4) & 1 == 1).collect())
 }
 
@@ -110,7 +129,10 @@ mod tests {
     #[test]
     fn words_and_lists_share_their_commas() {
         assert_eq!(cpus("verbose,Cores"), Some((CpuBinding::To(Unit::Core), true)));
-        assert_eq!(cpus("map_cpu:10*2,0x10,v"), Some((CpuBinding::Cpus(vec![(vec![10], 2), (vec![16], 1)]), true)));
+        assert_eq!(
+            cpus("map_cpu:10*2,0x10,v"),
+            Some((CpuBinding::Cpus(vec![(vec![10], 2), (vec![16], 1)]), true))
+        );
         let wide = CpuBinding::Cpus(vec![(vec![1, 64], 1), (vec![4, 5, 6, 7], 1)]);
         assert_eq!(cpus("mask_cpu:0x10000000000000002,f0"), Some((wide, false)));
         for bad in ["core:1", "map_cpu", "map_cpu:", "map_cpu:99999", "mask_cpu:0", "map_cpu:1*0", "boards"] {

@@ -102,7 +102,9 @@ pub fn step_variables(place: &Place, keep_counts: bool, given: impl Fn(&str) -> 
 /// `step` is such as `12.0` or `12.batch`. Tools look for the words up to the first full stop.
 pub fn oom_notice(kills: u32, step: &str) -> String {
     let plural = if kills == 1 { "" } else { "s" };
-    format!("Detected {kills} oom_kill event{plural} in StepId={step}. Out Of Memory: ask for more with --mem.")
+    format!(
+        "Detected {kills} oom_kill event{plural} in StepId={step}. Out Of Memory: ask for more with --mem."
+    )
 }
 
 pub fn task_variables(local: usize, rank: u32) -> [(&'static str, String); 2] {

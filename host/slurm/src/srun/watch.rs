@@ -111,8 +111,12 @@ impl<'a> Watch<'a> {
         let (mut is_finished, mut recorded, mut leave_at) = (false, None::<Vec<Step>>, None);
         let mut check_at = Some(Instant::now() + SILENCE);
         // Only the record says whether it was for want of memory that a task was killed.
-        let was_killed = |watch: &Self| watch.exit.status() == Exit::Signal(Signal::SIGKILL as u8).status() && !watch.is_terminating;
-        while !is_finished || ((self.manner.awaits_record || self.manner.asks_why && was_killed(self)) && recorded.is_none()) {
+        let was_killed = |watch: &Self| {
+            watch.exit.status() == Exit::Signal(Signal::SIGKILL as u8).status() && !watch.is_terminating
+        };
+        while !is_finished
+            || ((self.manner.awaits_record || self.manner.asks_why && was_killed(self)) && recorded.is_none())
+        {
             let is_due = |time: &mut Option<Instant>| time.take_if(|time| *time <= Instant::now()).is_some();
             if is_due(&mut self.name_at) {
                 self.name_failures();

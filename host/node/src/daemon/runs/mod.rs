@@ -95,11 +95,11 @@ impl Runs {
     }
 
     pub fn set_cpus(&mut self, cpus: u32) {
- self.site.cpus = cpus;
-}
+        self.site.cpus = cpus;
+    }
 
- pub fn on_setup(&mut self, setup: &NodeSetup) {
- self.site.options.clone_from(&setup.options);
+    pub fn on_setup(&mut self, setup: &NodeSetup) {
+        self.site.options.clone_from(&setup.options);
         self.site.cluster.clone_from(&setup.cluster);
         self.site.kill_wait_seconds = setup.kill_wait_seconds;
     }
@@ -111,7 +111,9 @@ impl Runs {
         for (&id, run) in &self.runs {
             listed.push(match &run.stage {
                 Stage::Ready => (id, Some(RunReport::Ready)),
-                Stage::Ended(end, None) if run.gpu_use().is_empty() => (id, Some(RunReport::Ended(end.clone()))),
+                Stage::Ended(end, None) if run.gpu_use().is_empty() => {
+                    (id, Some(RunReport::Ended(end.clone())))
+                }
                 Stage::Ended(end, fault) => {
                     self.outbox.report_end(run, end, fault);
                     (id, None)
@@ -243,7 +245,11 @@ impl Runs {
     pub fn adopt(&mut self, uid: u32, pid: i32) -> Option<bool> {
         let own = self.runs.values().filter(|run| run.spec.owner.uid == uid && run.is_under_way());
         let run = own.max_by_key(|run| run.launch.job.start)?;
-        self.outbox.keeper.extend(run.provision.limits.clone().map(|limits| ToKeeper::Adopt { run: run.id(), limits, pid }));
+        self.outbox.keeper.extend(run.provision.limits.clone().map(|limits| ToKeeper::Adopt {
+            run: run.id(),
+            limits,
+            pid,
+        }));
         Some(run.provision.limits.is_some())
     }
 

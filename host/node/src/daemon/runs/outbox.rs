@@ -36,7 +36,8 @@ impl Outbox {
             run.stage = Stage::Ready;
             let key = run.id().into();
             let is_attended = run.spec.request.interactive == Some(Interactive::Attended);
-            let spare = (is_attended && run.provision.limits.is_none()).then(|| run.helper(site, key, Bytes::new(), Vec::new()));
+            let spare = (is_attended && run.provision.limits.is_none())
+                .then(|| run.helper(site, key, Bytes::new(), Vec::new()));
             self.keeper.push(ToKeeper::Note { key, note: run.to_note(), spare });
             return self.report(run.id(), RunReport::Ready);
         };
@@ -50,9 +51,9 @@ impl Outbox {
             &variables,
             script,
             run.to_note(),
-);
- start.enclosure = run.enclosure(Default::default());
- match self.keeper.last_mut() {
+        );
+        start.enclosure = run.enclosure(Default::default());
+        match self.keeper.last_mut() {
             Some(ToKeeper::Start { program: last, runs })
                 if Arc::ptr_eq(last, &program) && runs.len() < MAX_STARTS_IN_MESSAGE =>
             {
@@ -72,7 +73,8 @@ impl Outbox {
     pub(super) fn close(&mut self, site: &Site, run: &mut Run, steps_are_over: bool) {
         let Stage::Closing(end) = &run.stage else { return };
         let end = end.clone();
- self.keeper.extend((steps_are_over && run.provision.limits.is_some()).then(|| ToKeeper::Release(run.id())));
+        self.keeper
+            .extend((steps_are_over && run.provision.limits.is_some()).then(|| ToKeeper::Release(run.id())));
         if steps_are_over && run.wants(Hook::Epilog) {
             self.enter(run, Stage::Epilog(end));
             return self.call(site, run, Hook::Epilog);
@@ -163,8 +165,8 @@ impl Outbox {
     }
 
     pub(super) fn report_end(&mut self, run: &Run, end: &RunEnd, fault: &Option<Fault>) {
- let (id, gpus) = (run.id(), run.gpu_use());
- self.controller.extend((!gpus.is_empty()).then_some(FromNode::GpuUse(id, gpus)));
+        let (id, gpus) = (run.id(), run.gpu_use());
+        self.controller.extend((!gpus.is_empty()).then_some(FromNode::GpuUse(id, gpus)));
         self.controller.extend(fault.clone().map(|fault| fault.drain(Some(id))));
         self.report(id, RunReport::Ended(end.clone()));
     }

@@ -189,10 +189,10 @@ impl Runs {
         };
         let site = &self.site;
         let (variables, seats, limits) = match outfit {
- Ok(Outfit { variables, seats, limits }) => (Ok(variables), seats, limits),
- Err(cause) => (Err(cause), Vec::new(), Limits::default()),
-};
-let task_variables = variables.and_then(|mut all| {
+            Ok(Outfit { variables, seats, limits }) => (Ok(variables), seats, limits),
+            Err(cause) => (Err(cause), Vec::new(), Limits::default()),
+        };
+        let task_variables = variables.and_then(|mut all| {
             let from_hooks = [&run.provision.from_prologs[..], &setup.as_ref()?.variables].concat();
             all.iter_mut().for_each(|variables| variables.extend_from_slice(&from_hooks));
             Ok(all)
@@ -207,16 +207,17 @@ let task_variables = variables.and_then(|mut all| {
             spec: run.spec.clone(),
             step,
             task_variables,
- seats,
- prefix,
+            seats,
+            prefix,
             printed,
         };
         match pack(&Order::Begin(Box::new(brief))) {
             Ok(brief) => {
- let helper = Helper { enclosure: run.enclosure(limits), ..run.helper(site, id.into(), brief, mounts) };
- self.outbox.keeper.push(ToKeeper::StartHelper(helper));
-}
- Err(error) => self.on_step_ended(id, RunEnd::JobFault(error.to_string())),
+                let helper =
+                    Helper { enclosure: run.enclosure(limits), ..run.helper(site, id.into(), brief, mounts) };
+                self.outbox.keeper.push(ToKeeper::StartHelper(helper));
+            }
+            Err(error) => self.on_step_ended(id, RunEnd::JobFault(error.to_string())),
         }
     }
 

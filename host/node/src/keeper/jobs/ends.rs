@@ -41,7 +41,8 @@ impl Jobs {
         self.end(id, end, launch.leader().filter(|_| left || has_to_say));
         if has_to_say {
             self.unsettled.remove(&id);
-            let notice = format!("musterd: error: {}", oom_notice(oom_kills, &format!("{}.batch", id.run.job)));
+            let notice =
+                format!("musterd: error: {}", oom_notice(oom_kills, &format!("{}.batch", id.run.job)));
             self.write_then(Event::Explained(id), move |accounts| launch.tell(accounts, &notice));
         }
     }

@@ -54,7 +54,10 @@ impl Line {
 }
 
 impl Jobs {
-    pub(super) fn start_helper(&mut self, Helper { key, owner, program, hostfile, brief, mounts, enclosure }: Helper) {
+    pub(super) fn start_helper(
+        &mut self,
+        Helper { key, owner, program, hostfile, brief, mounts, enclosure }: Helper,
+    ) {
         if self.runs.contains_key(&key) {
             return;
         }
@@ -71,7 +74,8 @@ impl Jobs {
     /// If it cannot be started, the step finds out why when it starts its own.
     pub(super) fn start_spare(&mut self, Helper { key, owner, program, hostfile, mounts, .. }: Helper) {
         let (kind, line) = self.connect(program, mounts);
-        if let Ok(running) = kind.and_then(|kind| self.begin(None, &owner, &hostfile, kind, None, Some(line))) {
+        if let Ok(running) = kind.and_then(|kind| self.begin(None, &owner, &hostfile, kind, None, Some(line)))
+        {
             self.spares.push(Spare { run: key.run, running, until: Some(Instant::now() + SPARE_LIFETIME) });
         }
     }

@@ -31,11 +31,17 @@ const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
 pub enum Event {
     NotBegun(Key, RunEnd),
     Answered(Key, muster_step::Answer),
-    Told { run: Key, kill_wait: Duration },
+    Told {
+        run: Key,
+        kill_wait: Duration,
+    },
     Appended(RunId),
     /// The job's error file says that it ran out of memory.
     Explained(Key),
-    Sampled { token: u64, usage: Usage },
+    Sampled {
+        token: u64,
+        usage: Usage,
+    },
 }
 
 struct Run {
@@ -145,9 +151,9 @@ impl Jobs {
     pub fn on_event(&mut self, event: Event) {
         match event {
             Event::NotBegun(run, end) => {
- self.cgroups.clear(run);
- self.end(run, end, None);
-}
+                self.cgroups.clear(run);
+                self.end(run, end, None);
+            }
             Event::Explained(run) => self.settle_run(run),
             Event::Answered(step, answer) => self.on_answer(step, answer),
             Event::Told { run, kill_wait } => self.terminate(run, kill_wait),
@@ -324,8 +330,8 @@ impl Jobs {
             self.runs.remove(&id);
             self.journal.push(&Record::Forgotten(id));
             if id.step.is_none() {
- self.cgroups.release(id.run);
-}
+                self.cgroups.release(id.run);
+            }
         }
     }
 
@@ -371,7 +377,9 @@ impl Running {
                 Reach::Everything => {
                     Session(pid).signal(signal);
                     let confined = self.launch.cell.iter().flat_map(|cell| cell.own.members());
-                    for escaped in confined.filter(|&member| getsid(Some(member)).is_ok_and(|session| session != pid)) {
+                    for escaped in
+                        confined.filter(|&member| getsid(Some(member)).is_ok_and(|session| session != pid))
+                    {
                         let _ = signals::send(escaped.as_raw(), signal);
                     }
                 }
