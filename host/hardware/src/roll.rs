@@ -97,12 +97,12 @@ impl Roll {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use muster_model::Slot;
+    use muster_model::PciSlot;
 
     fn call(roll: &mut Roll, present: &[(&str, &str)]) -> String {
         let gpu = |&(uuid, address): &(&str, &str)| Gpu {
             uuid: uuid.into(),
-            slot: Slot { address: address.into(), ..Slot::default() },
+            slot: PciSlot { address: address.into(), ..PciSlot::default() },
             ..Gpu::default()
         };
         let gpus = roll.call(present.iter().map(gpu).collect(), Vec::new(), None).0;

@@ -1,6 +1,6 @@
 //! Reading the kernel's files.
 
-use muster_model::Slot;
+use muster_model::PciSlot;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -50,18 +50,18 @@ impl Root {
         self.names(folder).iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect()
     }
 
-    pub(crate) fn slot(&self, address: &str) -> Slot {
-        Slot { address: address.into(), ..self.slot_behind(&format!("/sys/bus/pci/devices/{address}")) }
+    pub(crate) fn slot(&self, address: &str) -> PciSlot {
+        PciSlot { address: address.into(), ..self.slot_behind(&format!("/sys/bus/pci/devices/{address}")) }
     }
 
     /// Of the device that a link in sysfs leads to.
-    pub(crate) fn slot_behind(&self, link: &str) -> Slot {
+    pub(crate) fn slot_behind(&self, link: &str) -> PciSlot {
         let real = |path| fs::canonicalize(self.path(path)).ok();
         let within = || Some(real(link)?.strip_prefix(real("/sys/devices")?).ok()?.to_str()?.to_owned());
         let path = within().unwrap_or_default();
         // The kernel writes -1 where it does not know.
         let numa_node = self.number(format!("{link}/numa_node"));
-        Slot { address: path.rsplit('/').next().unwrap_or_default().into(), path, numa_node }
+        PciSlot { address: path.rsplit('/').next().unwrap_or_default().into(), path, numa_node }
     }
 }
 

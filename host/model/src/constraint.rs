@@ -91,6 +91,14 @@ impl Constraint {
         leaves
     }
 
+    /// Every feature that is named, and the name in each comparison, repeats included.
+    pub fn features(&self) -> impl Iterator<Item = &str> {
+        self.leaves().into_iter().filter_map(|leaf| match leaf {
+            Expr::Feature(name) | Expr::Compare(Comparison { name, .. }) => Some(name.as_str()),
+            Expr::All(_) | Expr::Any(_) => None,
+        })
+    }
+
     /// Says what it names that is not among the features of all the cluster's nodes.
     pub fn unknown<'a>(&self, features: impl Iterator<Item = &'a String> + Clone) -> Option<String> {
         self.leaves().into_iter().find_map(|leaf| match leaf {
@@ -266,7 +274,7 @@ mod tests {
         let counted: Constraint = "[(a&b)*2&c*1]&d*3".parse().unwrap();
         let both = Expr::All(vec![feature("a"), feature("b")]);
         assert_eq!(counted.counts, [(both, 2), (feature("c"), 1), (feature("d"), 3)]);
-        assert!(counted.leaves().into_iter().eq(&["a", "b", "c", "d"].map(feature)));
+        assert!(counted.features().eq(["a", "b", "c", "d"]));
     }
 
     #[test]
@@ -312,8 +320,7 @@ mod tests {
         #[test]
         fn whatever_parses_names_only_features_of_its_text(text in "[aé&|,()*2\\[\\]]{0,10}") {
             if let Ok(constraint) = text.parse::<Constraint>() {
-                let is_in_text = |leaf| matches!(leaf, &Expr::Feature(ref name) if !name.is_empty() && text.contains(name));
-                prop_assert!(constraint.leaves().into_iter().all(is_in_text));
+                prop_assert!(constraint.features().all(|name| !name.is_empty() && text.contains(name)));
             }
         }
     }

@@ -81,7 +81,7 @@ pub struct Device {
     /// Ranges of the CPUs beside it, numbered as in [`crate::NodeShare`]. Empty if all are as near.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cpus: Vec<(u32, u32)>,
-    /// See [`Slot::path`].
+    /// See [`PciSlot::path`].
     #[serde(skip_serializing_if = "String::is_empty")]
     pub pci_path: String,
     /// The indices of the devices that it has direct links to, each with how many.

@@ -4,7 +4,7 @@ use crate::daemon::equipment;
 use crate::error::{Doing, NodeError};
 use muster_hardware::{Root, Surveyor};
 use muster_model::config::{Config, NodeGroup};
-use muster_model::{Gres, Machine, PluginSetup, Slot, hostlist};
+use muster_model::{Gres, Machine, PluginSetup, PciSlot, hostlist};
 use muster_runtime::{Description, GresPlugin, NodeDevice, Runtime};
 use serde_json::{Value, json};
 use std::io;
@@ -80,7 +80,7 @@ fn to_text(machine: &Machine, found: &Description, problems: Vec<String>) -> Str
     let (sockets, cores, threads) = machine.grid();
     let count = |number: u32, what| format!("{number} {what}{}", if number == 1 { "" } else { "s" });
     let or_none = |items: &[String]| if items.is_empty() { "none".into() } else { items.join(",") };
-    let place = |slot: &Slot| {
+    let place = |slot: &PciSlot| {
         slot.numa_node.map_or(slot.address.clone(), |node| format!("{} on NUMA node {node}", slot.address))
     };
     let parts = |parts: &[String]| {

@@ -4,7 +4,7 @@
 
 use super::{Finding, Found};
 use crate::Sample;
-use muster_model::{Gpu, GpuInstance, Slot};
+use muster_model::{Gpu, GpuInstance, PciSlot};
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::struct_wrappers::device::PciInfo;
@@ -73,9 +73,9 @@ fn describe(nvml: &Nvml, index: u32) -> Result<Found, NvmlError> {
         capability: capability.map(|it| format!("{}.{}", it.major, it.minor)).unwrap_or_default(),
         driver: nvml.sys_driver_version()?,
         driver_index: index,
-        slot: Slot {
+        slot: PciSlot {
             address: optional(device.pci_info())?.as_ref().map(address).unwrap_or_default(),
-            ..Slot::default()
+            ..PciSlot::default()
         },
         links: (0..MAX_LINKS).filter_map(far_end).collect(),
         uncorrectable_errors: optional(

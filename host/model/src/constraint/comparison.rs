@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Comparison {
-    name: String,
+    pub(super) name: String,
     /// How a node's value may stand to `value`.
     allowed: &'static [Ordering],
     value: Value,

@@ -37,7 +37,7 @@ pub struct NumaNode {
 /// Where a device is plugged in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Slot {
+pub struct PciSlot {
     /// Such as `0000:41:00.0`.
     pub address: String,
     /// From the host bridge down to the device, joined by `/`. Empty if it is not known.
@@ -63,7 +63,7 @@ pub struct Gpu {
     pub driver_index: u32,
     /// Named by its minor number, which follows neither index.
     pub file: String,
-    pub slot: Slot,
+    pub slot: PciSlot,
     /// For each active NVLink or xGMI link, the PCI address of the GPU at its far end, or `switch`.
     pub links: Vec<String>,
     /// None unless MIG is on.
@@ -104,7 +104,7 @@ pub struct Port {
     pub megabits: u32,
     /// Such as `HDR`.
     pub generation: String,
-    pub slot: Slot,
+    pub slot: PciSlot,
 }
 
 impl Machine {
@@ -126,7 +126,7 @@ impl Machine {
     }
 
     /// The numbers of the CPUs beside a slot, as ranges. None at all if every CPU is as near.
-    pub fn cpus_near(&self, slot: &Slot) -> Vec<(u32, u32)> {
+    pub fn cpus_near(&self, slot: &PciSlot) -> Vec<(u32, u32)> {
         let is_near = |cpu: &Cpu| Some(cpu.numa_node) == slot.numa_node;
         if self.cpus.iter().all(is_near) {
             return Vec::new();
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_slot_is_near_the_cpus_of_its_numa_node_unless_there_is_only_one() {
-        let on = |node| Slot { numa_node: Some(node), ..Slot::default() };
+        let on = |node| PciSlot { numa_node: Some(node), ..PciSlot::default() };
         assert_eq!(machine(&[(0, 0), (0, 1), (1, 2), (1, 3)]).cpus_near(&on(1)), [(2, 3)]);
         assert_eq!(machine(&[(0, 0), (0, 1)]).cpus_near(&on(0)), []);
     }

@@ -73,7 +73,7 @@ impl HostPort for State {
     });
 }
 
-fn slot(machine: &Machine, slot: &muster_model::Slot) -> Slot {
+fn slot(machine: &Machine, slot: &muster_model::PciSlot) -> Slot {
     Slot { address: slot.address.clone(), path: slot.path.clone(), cpus: machine.cpus_near(slot) }
 }
 
