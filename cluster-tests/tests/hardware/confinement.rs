@@ -205,7 +205,10 @@ fn a_node_that_cannot_confine_runs_jobs_and_says_so() {
         succeed(std::process::Command::new("chown").args(["-R", "nobody"]).arg(cluster.dir()));
         (up, srun) = (cluster.as_nobody(up), cluster.as_nobody(srun));
     }
-    succeed(&mut up);
+    let started = up.output().unwrap();
+    // Only the folder's owner may stop the cluster.
+    std::os::unix::fs::chown(cluster.dir(), Some(nix::unistd::geteuid().as_raw()), None).unwrap();
+    assert!(started.status.success(), "{started:?}");
     assert_eq!(succeed(&mut srun), "ran");
     let (said, is_well) = doctor(&cluster);
     assert_contains(&said, "problem: n1: cannot confine jobs: the node does not run as root");
