@@ -112,8 +112,9 @@ fn leaf_groups<'a>(
             hostlist::fold(odd)
         ));
     }
-    groups.iter_mut().for_each(|(_, members)| members.sort_by(|a, b| hostlist::compare(a, b)));
+    // By a founder's name, which is still first.
     groups.sort_by(|a, b| hostlist::compare(a.1[0], b.1[0]));
+    groups.iter_mut().for_each(|(_, members)| members.sort_by(|a, b| hostlist::compare(a, b)));
     groups
 }
 
