@@ -4,7 +4,7 @@ use crate::daemon::equipment;
 use crate::error::{Doing, NodeError};
 use muster_hardware::{Root, Surveyor};
 use muster_model::config::{Config, NodeGroup};
-use muster_model::{Gres, Machine, PluginSetup, PciSlot, hostlist};
+use muster_model::{Gres, Machine, PciSlot, PluginSetup, hostlist};
 use muster_runtime::{Description, GresPlugin, NodeDevice, Runtime};
 use serde_json::{Value, json};
 use std::io;
