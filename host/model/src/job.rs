@@ -39,6 +39,11 @@ pub struct Job {
     #[serde(skip_serializing_if = "is_default")]
     pub suspended_ms: u64,
     pub suspended_at: Option<Timestamp>,
+    /// It has given up its CPUs, and not had them back.
+    pub suspension: Option<Suspension>,
+    pub preempted: Option<Box<Preempted>>,
+    /// When its reservation closes.
+    pub cutoff: Option<Timestamp>,
     /// The warning signal of this run was sent.
     #[serde(skip_serializing_if = "is_default")]
     pub warned: bool,
@@ -48,6 +53,8 @@ pub struct Job {
     /// Before a start: the least that the job needs.
     pub size: Size,
     pub allocation: Option<Allocation>,
+    /// Once it has started in a partition with billing weights. Otherwise it is billed its CPUs.
+    pub billing: Option<u64>,
     /// How the batch script ended. None if it never ran.
     pub exit: Option<Exit>,
     pub usage: Option<Usage>,
@@ -70,6 +77,11 @@ impl Job {
     /// The index, if this is exactly one task of an array.
     pub fn task(&self) -> Option<u32> {
         self.array.as_ref()?.tasks.only()
+    }
+
+    /// For a job that was preempted and must go: when its grace ends, and the state that it then takes.
+    pub fn eviction(&self) -> Option<(Timestamp, JobState)> {
+        self.preempted.as_ref()?.ends
     }
 
     /// Milliseconds that the job has run, suspensions left out.
@@ -95,6 +107,7 @@ pub enum JobState {
     NodeFail,
     OutOfMemory,
     Deadline,
+    Preempted,
     /// Only in history: an attempt that was followed by another.
     Requeued,
 }
@@ -127,6 +140,20 @@ pub struct HetPart {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Suspension {
+    UntilResumed,
+    UntilCpusAreFree,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preempted {
+    pub at: Timestamp,
+    pub by: JobId,
+    /// When its grace ends, and the state that it then takes. None if it was suspended.
+    pub ends: Option<(Timestamp, JobState)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hold {
     User,
     /// Only an administrator can release it.
@@ -156,6 +183,16 @@ pub enum Reason {
     NodesUnavailable,
     /// The cluster changed, and can no longer meet the request.
     BadConstraints,
+    Limit(crate::accounts::Breach),
+    InvalidAccount,
+    InvalidQos,
+    /// Its reservation is not open yet.
+    Reservation,
+    ReservationGone,
+    /// It would run into a reservation of the nodes that it needs.
+    NodesReserved,
+    Maintenance,
+    Preempted,
     NonZeroExitCode,
     RaisedSignal,
     LaunchFailure,

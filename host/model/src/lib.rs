@@ -2,6 +2,7 @@
 //!
 //! Stored and sent records gain fields only with `#[serde(default)]`, so older ones still decode.
 
+pub mod accounts;
 pub mod config;
 pub mod constraint;
 pub mod hostlist;
@@ -14,6 +15,7 @@ mod dependency;
 mod event;
 mod grant;
 mod ids;
+mod insight;
 mod job;
 mod manifest;
 mod node;
@@ -22,6 +24,7 @@ mod plugin_report;
 mod query;
 mod refusal;
 mod request;
+mod reservation;
 mod roster;
 mod run;
 mod step;
@@ -36,6 +39,7 @@ pub use dependency::*;
 pub use event::*;
 pub use grant::*;
 pub use ids::*;
+pub use insight::*;
 pub use job::*;
 pub use manifest::*;
 pub use node::*;
@@ -44,6 +48,7 @@ pub use plugin_report::*;
 pub use query::*;
 pub use refusal::*;
 pub use request::*;
+pub use reservation::*;
 pub use roster::*;
 pub use run::*;
 pub use step::*;

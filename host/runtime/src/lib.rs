@@ -20,4 +20,4 @@ pub use error::PluginError;
 pub use gres::{Discovery, Facts, GpuFact, GresPlugin};
 pub use hooks::{Hook, HookFailure, HookJob, HookLaunch, HooksPlugin};
 pub use imports::LastOfUser;
-pub use planner::{Audition, Fault, Forecaster, Lineup, Pass, Planner, Team};
+pub use planner::{Audition, Explained, Fault, Forecaster, Lineup, Pass, Planner, Team};

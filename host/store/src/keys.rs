@@ -11,6 +11,10 @@ pub enum Kind {
     /// The digest.
     Blob = b'B',
     Counters = b'C',
+    /// The account, a NUL and the user.
+    Tally = b'D',
+    /// The budget's rule, encoded.
+    Spent = b'E',
     Format = b'F',
     /// The number of the last group.
     Group = b'G',
@@ -30,8 +34,10 @@ pub enum Kind {
     Spec = b'S',
     /// The job id, attempt and number.
     Step = b'T',
+    Accounts = b'U',
     /// The plugin's name, a NUL, and its own key.
     PluginValue = b'V',
+    Reservations = b'W',
     /// The time of retirement, and the spec id.
     RetiredSpec = b'X',
 }

@@ -193,6 +193,30 @@ pub mod site {
     pub fn least_memory_per_cpu(partition: &str) -> Option<u64> {
         node_kinds(partition).iter().filter_map(|kind| kind.memory_mib.checked_div(kind.cpus.into())).min()
     }
+
+    pub fn accounts(user: &str) -> Vec<String> {
+        WORLD.with_borrow(|world| {
+            world.associations.iter().filter(|each| each.0 == user).map(|each| each.1.clone()).collect()
+        })
+    }
+
+    pub fn default_account(user: &str) -> Option<String> {
+        accounts(user).into_iter().next()
+    }
+
+    pub fn allowed_qos(user: &str, account: Option<&str>) -> Vec<String> {
+        WORLD.with_borrow(|world| {
+            let found = world
+                .associations
+                .iter()
+                .find(|each| each.0 == user && account.is_none_or(|name| each.1 == name));
+            found.map(|each| each.2.clone()).unwrap_or_default()
+        })
+    }
+
+    pub fn qos_max_time(qos: &str) -> Option<u32> {
+        WORLD.with_borrow(|world| world.qos_max_times.get(qos).copied())
+    }
 }
 
 pub mod log {

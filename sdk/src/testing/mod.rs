@@ -29,6 +29,9 @@ pub struct Partition {
 #[derive(Default)]
 struct World {
     partitions: Vec<Partition>,
+    /// User, account, and the QOS that they may use there.
+    associations: Vec<(String, String, Vec<String>)>,
+    qos_max_times: BTreeMap<String, u32>,
     values: BTreeMap<String, Vec<u8>>,
     logged: Vec<String>,
     programs: BTreeMap<String, (u32, String)>,
@@ -42,6 +45,16 @@ thread_local! {
 /// For `admission::site` to tell of.
 pub fn add_partition(partition: Partition) {
     WORLD.with_borrow_mut(|world| world.partitions.push(partition));
+}
+
+/// Puts a user in an account, where they may use these QOS. Their first account is their default.
+pub fn add_association(user: &str, account: &str, qos: &[&str]) {
+    let qos = qos.iter().map(|&name| name.into()).collect();
+    WORLD.with_borrow_mut(|world| world.associations.push((user.into(), account.into(), qos)));
+}
+
+pub fn set_qos_max_time(qos: &str, seconds: u32) {
+    WORLD.with_borrow_mut(|world| world.qos_max_times.insert(qos.into(), seconds));
 }
 
 /// Grants a program, which then exits with this status and output, and does nothing.

@@ -9,6 +9,7 @@ use crate::events::Events;
 use crate::now;
 use crate::planning::Planning;
 use crate::worker::{Worker, stopping};
+use muster_model::plan::Priorities;
 use muster_model::record::Write;
 use muster_model::*;
 use muster_runtime::{AdmissionPlugin, Compiled, Facts, GresPlugin, HooksPlugin, Lineup, PluginError};
@@ -183,16 +184,20 @@ impl Live {
     fn swap_planners(&self, lineup: Lineup) -> Result<Duration, Refusal> {
         let (audition, copying) = self.on_planner(|planning| planning.planner.audition())?;
         let mut team = audition.run(lineup, now());
-        let (keys, ranks) = team.as_mut().map(|team| team.take_priorities()).unwrap_or_default();
+        let Priorities { keys, ranks, scale } =
+            team.as_mut().map(|team| team.take_priorities()).unwrap_or_default();
         let (old_team, installing) = self.on_planner(|Planning { planner, .. }| {
             let installed = team.and_then(|team| planner.install(team, now()));
             planner.end_audition();
             installed
         })?;
         old_team.map_err(refused)?;
-        self.users.core.tell(|driver| driver.core.show_priorities(Vec::new(), ranks));
+        self.users
+            .core
+            .tell(move |driver| driver.core.show_priorities(Priorities { keys: Vec::new(), ranks, scale }));
         for keys in keys.chunks(KEYS_AT_A_TIME).map(<[_]>::to_vec) {
-            self.users.core.ask_blocking(|driver| driver.core.show_priorities(keys, Vec::new()))?;
+            let some = Priorities { keys, ..Priorities::default() };
+            self.users.core.ask_blocking(|driver| driver.core.show_priorities(some))?;
         }
         Ok(copying + installing)
     }

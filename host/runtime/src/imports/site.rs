@@ -3,6 +3,7 @@
 use crate::bindings::host::jobs::Memory;
 use crate::bindings::host::site::{Host, NodeKind};
 use crate::instance::State;
+use muster_model::accounts::{Limit, Measure, Scope};
 use muster_model::config::{Partition, Settings};
 use muster_model::plan::Site;
 use wasmtime::{Result, format_err};
@@ -86,6 +87,27 @@ impl Host for State {
                 gpus: kind.gpus,
             })
             .collect())
+    }
+
+    fn accounts(&mut self, user: String) -> Result<Vec<String>> {
+        Ok(self.site()?.accounts.accounts_of(&user).into_iter().map(String::from).collect())
+    }
+
+    fn default_account(&mut self, user: String) -> Result<Option<String>> {
+        Ok(self.site()?.accounts.users.get(&user).map(|person| person.default_account.clone()))
+    }
+
+    fn allowed_qos(&mut self, user: String, account: Option<String>) -> Result<Vec<String>> {
+        let accounts = &self.site()?.accounts;
+        let account =
+            account.map_or(accounts.default_account(&user).into(), |name| name.to_ascii_lowercase());
+        Ok(accounts.allowed_qos(&accounts.chain(Some(&user), &account, None)).into_iter().collect())
+    }
+
+    fn qos_max_time(&mut self, qos: String) -> Result<Option<u32>> {
+        let qos = self.site()?.accounts.qos.get(&qos.to_ascii_lowercase());
+        let most = qos.and_then(|qos| qos.limits.get(&Limit { scope: Scope::Job, measure: Measure::Wall }));
+        Ok(most.and_then(|&seconds| seconds.try_into().ok()))
     }
 
     fn max_nodes(&mut self, name: String) -> Result<Option<u32>> {
