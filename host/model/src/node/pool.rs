@@ -59,7 +59,7 @@ impl GresPool {
     }
 
     /// The devices that `held` lacks and yet keeps from others: the wholes of its parts, and the parts of its wholes.
-    pub fn blocked_by(&self, held: &[GresShare]) -> Vec<GresShare> {
+    fn blocked_by(&self, held: &[GresShare]) -> Vec<GresShare> {
         if held.is_empty() || !self.has_parts() {
             return Vec::new();
         }
@@ -86,20 +86,19 @@ impl GresPool {
         blocked.filter(|share| share.count > 0).collect()
     }
 
-    /// What each of a node's jobs is to be counted as using: what it holds, and what it is the first to block.
-    pub fn charges<'a>(&self, jobs: impl IntoIterator<Item = &'a [GresShare]>) -> Vec<Vec<GresShare>> {
+    /// For each of a node's jobs, the devices that it blocks and that no job before it does.
+    pub fn blocked_by_each<'a>(&self, jobs: impl IntoIterator<Item = &'a [GresShare]>) -> Vec<Vec<GresShare>> {
         let mut counted = Vec::new();
-        let charge = |held: &[GresShare]| {
-            let mut all = held.to_vec();
-            for mut blocked in self.blocked_by(held) {
+        let of_job = |held: &[GresShare]| {
+            let mut all = self.blocked_by(held);
+            for blocked in &mut all {
                 blocked.devices.retain(|&index| !holds(&counted, &blocked.name, index));
                 blocked.count = blocked.devices.len() as u64;
-                merge(&mut counted, &blocked);
-                merge(&mut all, &blocked);
+                merge(&mut counted, blocked);
             }
             all
         };
-        jobs.into_iter().map(charge).collect()
+        jobs.into_iter().map(of_job).collect()
     }
 
     /// The devices that these shares name, and that the node still has.
@@ -186,13 +185,13 @@ mod tests {
     }
 
     #[test]
-    fn a_shared_gpu_is_charged_to_one_of_its_jobs() {
+    fn a_shared_gpu_counts_against_one_of_its_jobs() {
         let jobs = [[share("shard", &[0])], [share("shard", &[1])], [share("gpu", &[1])]];
-        let charges = pool().charges(jobs.iter().map(|held| &held[..]));
+        let charges = pool().blocked_by_each(jobs.iter().map(|held| &held[..]));
         let count = |job: usize, name| {
             charges[job].iter().filter(|it| it.name == name).map(|it| it.count).sum::<u64>()
         };
-        assert_eq!([0, 1, 2].map(|job| (count(job, "gpu"), count(job, "shard"))), [(1, 1), (0, 1), (1, 2)]);
+        assert_eq!([0, 1, 2].map(|job| (count(job, "gpu"), count(job, "shard"))), [(1, 0), (0, 0), (0, 2)]);
     }
 
     #[test]

@@ -45,6 +45,7 @@ pub fn node(node: &NodeView, partitions: &[&str], out: &mut Records) {
     let outage =
         node.outage.as_ref().map(|o| format!("{} [{}@{}]", o.reason, o.by, date::show(Some(o.since), "")));
     out.line().pair_if("Reason", outage);
+    out.line().pair_if("ReservationName", node.reservation.as_ref().map(|(name, _)| name));
     out.line().pair_if("Comment", node.comment.as_ref());
     out.end();
 }
