@@ -152,7 +152,9 @@ impl Node {
                         )
                     };
                     let reply = outcome.map_or_else(refused, |()| Reply::Adopted { is_confined: true });
-                    let _ = self.adoptions.pop_front().map(|asker| asker.send(reply));
+                    if let Some(asker) = self.adoptions.pop_front() {
+ let _ = asker.send(reply);
+}
                 }
                 FromKeeper::Kept(_) | FromKeeper::Ready { .. } => {}
             }
@@ -281,7 +283,7 @@ impl Node {
 
     fn tell_status(&mut self) {
         let (hardware, system) = self.status();
-        self.tell(&FromNode::Status { hardware, system });
+        self.tell(&FromNode::Status { hardware: hardware.into(), system: system.into() });
     }
 
     fn tell(&mut self, message: &FromNode) {
