@@ -69,9 +69,9 @@ pub enum FromNode {
     GpuUse(RunId, Vec<GpuUse>),
     /// Whenever the hardware changes, and from time to time.
     Status {
- hardware: Box<Hardware>,
- system: Box<System>,
-},
+        hardware: Box<Hardware>,
+        system: Box<System>,
+    },
     /// A hook found the node at fault. If that was in an epilog, this comes before the run's `Ended`.
     Drain {
         reason: String,

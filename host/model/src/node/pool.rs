@@ -87,7 +87,10 @@ impl GresPool {
     }
 
     /// For each of a node's jobs, the devices that it blocks and that no job before it does.
-    pub fn blocked_by_each<'a>(&self, jobs: impl IntoIterator<Item = &'a [GresShare]>) -> Vec<Vec<GresShare>> {
+    pub fn blocked_by_each<'a>(
+        &self,
+        jobs: impl IntoIterator<Item = &'a [GresShare]>,
+    ) -> Vec<Vec<GresShare>> {
         let mut counted = Vec::new();
         let of_job = |held: &[GresShare]| {
             let mut all = self.blocked_by(held);

@@ -153,8 +153,8 @@ impl Node {
                     };
                     let reply = outcome.map_or_else(refused, |()| Reply::Adopted { is_confined: true });
                     if let Some(asker) = self.adoptions.pop_front() {
- let _ = asker.send(reply);
-}
+                        let _ = asker.send(reply);
+                    }
                 }
                 FromKeeper::Kept(_) | FromKeeper::Ready { .. } => {}
             }
