@@ -238,12 +238,10 @@ fn a_small_job_keeps_to_its_cores_numa_node() {
 #[test]
 fn under_v2_a_node_makes_room_in_a_cgroup_of_its_own_and_in_no_other() {
     let is_in_root = std::fs::read_to_string("/proc/self/cgroup").unwrap() == "0::/\n";
-    let Some((_machine, cluster, _)) = is_in_root
-        .then(|| confined(Vec::new(), ""))
-        .unwrap_or_else(|| skip("it needs the root cgroup of v2"))
-    else {
-        return;
-    };
+    if !is_in_root {
+        return skip("it needs the root cgroup of v2").unwrap_or(());
+    }
+    let Some((_machine, cluster, _)) = confined(Vec::new(), "") else { return };
     let unit = tempfile::Builder::new().prefix("muster-unit-").tempdir_in("/sys/fs/cgroup").unwrap().keep();
     let (config, enter) =
         (cluster.dir().join("muster.toml"), format!("echo $$ > {}/cgroup.procs", unit.display()));
