@@ -1,5 +1,7 @@
 //! Choose which of the nodes on offer a job gets.
 
+pub mod choose;
+
 use crate::Settings;
 use crate::bindings::Exported;
 use crate::bindings::host::counts as wit;
@@ -31,11 +33,12 @@ pub trait Topology {
 
     fn set_switches(&mut self, _switches: Vec<Switch>) {}
 
+    /// The answer has to pass [`Spread::check`], segments included; [`choose::choose`] sees to that.
     /// Schedulers also ask what-if questions, so an answer must leave no trace.
     fn place(&self, spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>>;
 }
 
-/// A placement from the first offers that will do. It heeds required nodes and quotas, and not switches.
+/// A placement from the first offers that will do. It heeds required nodes, quotas and segments, and not switches.
 pub fn take_in_order(spread: &Spread, offers: &[Offer]) -> Option<Vec<Share>> {
     let all: Vec<_> = offers.iter().map(|offer| Share { node: offer.node, units: offer.units }).collect();
     let counts: Vec<usize> = (0..=all.len()).collect();

@@ -71,10 +71,12 @@ pub enum FromNode {
     Reports(Vec<(RunId, RunReport)>),
     /// A run's steps end before it does.
     StepsEnded(Vec<(StepId, StepEnd)>),
-    /// After a later `Setup`, and from time to time.
+    /// Before the run's `Ended`.
+    GpuUse(RunId, Vec<GpuUse>),
+    /// Whenever the hardware changes, and from time to time.
     Status {
-        hardware: Hardware,
-        system: System,
+        hardware: Box<Hardware>,
+        system: Box<System>,
     },
     /// A hook found the node at fault. If that was in an epilog, this comes before the run's `Ended`.
     Drain {
