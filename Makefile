@@ -3,7 +3,7 @@
 CARGO := toolchain=$$(scripts/toolchain) && PATH="$$toolchain:$$PATH" cargo
 VENV := target/venv
 
-.PHONY: build demo test lint conformance bench debug
+.PHONY: build cgroup-v2 demo test lint conformance bench debug
 
 # Starting is most of what a command costs, and a static program starts a third faster. That takes
 # the C library's archive: libc6-dev has it on Debian, and glibc-static on Red Hat.
@@ -23,6 +23,11 @@ debug:
 # The cluster tests run the programs, so those are built first.
 test: debug
 	$(CARGO) test --locked --workspace
+
+# The confinement tests again, under cgroup v2 in qemu. It needs qemu-system-x86, busybox-static and cpio.
+cgroup-v2: debug
+	tests=$$($(CARGO) test --locked --workspace --test hardware --no-run 2>&1 | grep -o '[^(]*/deps/hardware-[0-9a-f]*') && \
+		cluster-tests/hardware/cgroup-v2 "$$tests"
 
 lint: $(VENV)/ready
 	$(CARGO) fmt --all --check

@@ -2,8 +2,21 @@
 
 use std::path::Path;
 
-const BUILT_IN: &[&str] =
-    &["defaults", "age", "multifactor", "responsive", "backfill", "fifo", "tree", "gpu", "scripts", "mail"];
+const BUILT_IN: &[&str] = &[
+    "defaults",
+    "age",
+    "multifactor",
+    "responsive",
+    "backfill",
+    "fifo",
+    "tree",
+    "block",
+    "gpu",
+    "nic",
+    "count",
+    "scripts",
+    "mail",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");

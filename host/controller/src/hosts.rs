@@ -299,8 +299,9 @@ fn hear(Driver { core, sessions, .. }: &mut Driver, id: SessionId, address: &str
     match message {
         FromNode::Register(registration) => core.register(node, address.into(), *registration),
         FromNode::Reports(reports) => core.report(node, reports),
+        FromNode::GpuUse(run, gpus) => core.gpu_use(node, run, gpus),
         FromNode::StepsEnded(ends) => core.steps_ended(node, ends),
-        FromNode::Status { hardware, system } => core.node_status(node, hardware, system),
+        FromNode::Status { hardware, system } => core.node_status(node, *hardware, *system),
         FromNode::Drain { reason, by, run } => core.drain(node, reason, by, run),
         FromNode::Checked { by, sickness } => core.checked(node, by, sickness),
         FromNode::Sampled { token, usage } => sessions.sampled(id, token, usage),

@@ -81,6 +81,7 @@ impl Service {
             Request::Here => Ok(self.own.relay.here()),
             Request::Status => core.ask(|driver| driver.core.config().cluster.clone()).await.map(|name| Reply::Status(self.status(name))),
             Request::Backup => self.backup(caller, out).await?,
+            Request::Adopt { .. } => Err(RefusalCode::Invalid.because("this socket is not a node's")),
             Request::Dial(_) => Err(RefusalCode::Invalid.because("only a host's own daemon dials for it")),
             Request::UpdateNodes(update) => {
                 done(core.ask(move |driver| driver.core.update_nodes(&caller, update)).await)

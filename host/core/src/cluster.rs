@@ -4,7 +4,7 @@ use crate::reservations::Booked;
 use muster_fit::{Amount, Ledger, NodeSet};
 use muster_model::accounts::Accounts;
 use muster_model::config::{Config, NodeGroup, Partition};
-use muster_model::plan::{Change, FIRST_GRES, GresPool, ResourceName, Site, SwitchLinks, Yardsticks};
+use muster_model::plan::{Change, FIRST_GRES, ResourceName, Site, SwitchLinks, Yardsticks};
 use muster_model::record::NodeRecord;
 use muster_model::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -22,7 +22,7 @@ pub struct Node {
     pub link: Option<Link>,
     pub system: Option<System>,
     pub pool: GresPool,
-    pub busy_cpus: NodeSet,
+
     pub jobs: BTreeSet<JobId>,
     /// Runs that the node has and should not. It takes no work until they are gone.
     pub stale: FxHashSet<RunId>,
@@ -53,6 +53,8 @@ pub struct Cluster {
     pub licenses: Vec<Option<String>>,
     pub accounts: Arc<Accounts>,
     pub reservations: Vec<Booked>,
+    /// The leaf switch of each node, as [`muster_fit::Spread::blocks`] has it.
+    pub blocks: Vec<u32>,
     /// Whether what nodes and partitions can hold has changed since the classes were worked out.
     pub reshaped: bool,
     by_name: FxHashMap<String, u32>,
@@ -90,7 +92,12 @@ impl Cluster {
                 .filter_map(|name| positions.get(name.as_str()).copied())
                 .collect(),
         };
-        changes.push(Change::Switches(switches.iter().map(links).collect()));
+        let links: Vec<SwitchLinks> = switches.iter().map(links).collect();
+        self.blocks = vec![u32::MAX; self.nodes.len()];
+        for (leaf, switch) in (0..).zip(&links) {
+            switch.nodes.iter().for_each(|node| self.blocks[node as usize] = leaf);
+        }
+        changes.push(Change::Switches(links));
 
         let names = self.config.licenses.keys().cloned().map(Some);
         let new: Vec<_> = names.filter(|name| !self.licenses.contains(name)).collect();
@@ -167,8 +174,7 @@ impl Cluster {
         let declared = node.declared.clone().unwrap_or_default();
         let mut hardware = node.record.hardware.clone().unwrap_or_else(|| declared.declared_hardware());
         let given = node.record.features.as_ref().unwrap_or(&declared.features);
-        hardware.features.retain(|feature| !declared.features.contains(feature) && !given.contains(feature));
-        hardware.features.splice(0..0, given.iter().cloned());
+        hardware.give_features(&declared.features, given);
 
         let mut total = vec![hardware.cpus.into(), hardware.memory_mib];
         for gres in &hardware.gres {
@@ -200,6 +206,22 @@ impl Cluster {
             self.ledger.set_node(index, counts.clone());
             changes.push(Change::Node { index, node: counts, gres: node.pool.gres.clone() });
         }
+    }
+
+    /// Adds devices to what a job uses of a node, by resource.
+    pub fn count_gres(&self, usage: &mut Vec<u64>, shares: &[GresShare]) {
+        for gres in shares {
+            let models = [None].into_iter().chain(gres.model.as_deref().map(Some));
+            for resource in models.filter_map(|model| self.resource(&gres.name, model)) {
+                usage.resize(usage.len().max(resource + 1), 0);
+                usage[resource] += gres.count;
+            }
+        }
+    }
+
+    /// Whether a plugin's option, such as `--cuda`, bears on which nodes a job may have.
+    pub fn narrows(&self, option: &str) -> bool {
+        self.nodes.iter().flat_map(|node| &node.hardware.options).any(|support| support.option == option)
     }
 
     /// The resources that a device counts towards: its name's, and its model's if it has one.

@@ -28,22 +28,22 @@ impl Core {
             let index = self.cluster.intern_node(share.node.as_str());
             let mut usage = vec![share.cpus.into(), share.memory_mib];
             for gres in &share.gres {
-                for resource in self.cluster.intern_gres(&gres.name, &gres.model, &mut self.changes) {
-                    usage.resize(usage.len().max(resource + 1), 0);
-                    usage[resource] += gres.count;
-                }
+                self.cluster.intern_gres(&gres.name, &gres.model, &mut self.changes);
             }
+            self.cluster.count_gres(&mut usage, &share.gres);
             let node = &mut self.cluster.nodes[index as usize];
             share.gres.iter().for_each(|gres| node.pool.take(gres));
             match job.suspension {
                 Some(_) => lent.push(cpu_ids(share).collect()),
-                None => cpu_ids(share).for_each(|cpu| node.busy_cpus.insert(cpu)),
+                None => node.pool.set_busy(&share.cpu_ids, true),
             }
+            running.cpu_ids.extend((!node.pool.gres.is_empty()).then(|| (index, share.cpu_ids.clone())));
             node.jobs.insert(id);
             running.claim.holdings.push(Holding { node: index, usage });
             running.gres.extend((!share.gres.is_empty()).then(|| (index, share.gres.clone())));
         }
         self.cluster.ledger.take(&running.claim);
+        let with_devices: Vec<u32> = running.gres.iter().map(|(node, _)| *node).collect();
         let progress =
             vec![if restored { Progress::Unknown } else { Progress::Unsent }; running.claim.holdings.len()];
         self.table[id].run = Some(Box::new(Run {
@@ -55,8 +55,11 @@ impl Core {
             progress,
             announced_until: self.now,
             steps: Default::default(),
+            ran_out_of_memory: false,
+            blocked: Default::default(),
         }));
         self.rebook(id);
+        with_devices.into_iter().for_each(|node| self.reblock(node));
         if job.state == JobState::Suspended {
             self.sleepers.insert(id);
             self.sleepers_stirred = true;
@@ -77,6 +80,14 @@ impl Core {
         claim.licenses.extend(charged);
         for (holding, lent) in claim.holdings.iter_mut().zip(&run.lent) {
             holding.usage[CPUS] -= u64::from(lent.len());
+        }
+
+        // After the charges, since these count against no limit.
+        for holding in &mut claim.holdings {
+            run.blocked
+                .get(&holding.node)
+                .into_iter()
+                .for_each(|blocked| self.cluster.count_gres(&mut holding.usage, blocked));
         }
 
         let told = &self.book.groups[group as usize].told;
@@ -103,15 +114,40 @@ impl Core {
         }
     }
 
+    /// Has a node's counts show what shares block, so that no scheduler plans on a GPU whose shard is in use.
+    fn reblock(&mut self, index: u32) {
+        let node = &self.cluster.nodes[index as usize];
+        if !node.pool.has_parts() {
+            return;
+        }
+        let held = |&id: &JobId| {
+            shares(&self.table[id].job)
+                .find(|share| share.node == node.name)
+                .map_or(&[][..], |share| &share.gres)
+        };
+        let blocked: Vec<_> =
+            node.jobs.iter().copied().zip(node.pool.blocked_by_each(node.jobs.iter().map(held))).collect();
+        for (id, blocked) in blocked {
+            if self.table[id]
+                .run
+                .as_mut()
+                .is_some_and(|run| run.blocked.insert(index, blocked.clone()) != Some(blocked))
+            {
+                self.rebook(id);
+            }
+        }
+    }
+
     /// A running job's nodes and licences, with any CPUs that it has lent.
     fn whole_claim(&self, id: JobId) -> Claim {
         let entry = &self.table[id];
         let mut holdings =
             entry.run.as_ref().map(|run| run.running.claim.holdings.clone()).unwrap_or_default();
-        holdings
-            .iter_mut()
-            .zip(shares(&entry.job))
-            .for_each(|(holding, share)| holding.usage[CPUS] = share.cpus.into());
+        for (holding, share) in holdings.iter_mut().zip(shares(&entry.job)) {
+            holding.usage.truncate(plan::FIRST_GRES);
+            holding.usage[CPUS] = share.cpus.into();
+            self.cluster.count_gres(&mut holding.usage, &share.gres);
+        }
         let licenses = entry.spec.request.licenses().iter().filter_map(|asked| self.cluster.license(asked));
         Claim { holdings, licenses: licenses.collect() }
     }
@@ -164,7 +200,7 @@ impl Core {
         let Some(run) = &entry.run else { return };
         for (at, (index, share)) in run.nodes().zip(shares(&entry.job)).enumerate() {
             let held = cpu_ids(share).filter(|&cpu| run.lent.get(at).is_none_or(|lent| !lent.contains(cpu)));
-            held.for_each(|cpu| self.cluster.nodes[index as usize].busy_cpus.remove(cpu));
+            held.for_each(|cpu| self.cluster.nodes[index as usize].pool.busy_cpus.remove(cpu));
         }
     }
 
@@ -180,6 +216,7 @@ impl Core {
             node.jobs.remove(&id);
         }
         self.changes.push(Change::Ended(id));
+        run.running.gres.iter().for_each(|(node, _)| self.reblock(*node));
         self.sleepers_stirred = true;
     }
 

@@ -96,11 +96,13 @@ impl Core {
     pub fn node_status(&mut self, index: u32, hardware: Hardware, system: System) {
         let node = &mut self.cluster.nodes[index as usize];
         node.system = Some(system);
+        let unfit = hardware.health.unfit.clone();
         if node.record.hardware.as_ref() == Some(&hardware) {
             self.cluster.refresh(index, &mut self.changes);
         } else {
             self.edit_node(index, |record, _| record.hardware = Some(hardware));
         }
+        self.checked(index, "hardware".into(), unfit);
     }
 
     /// The node takes no new jobs. Those that it has go on, and are heard of when it returns.
@@ -127,7 +129,7 @@ impl Core {
             .chain(features.iter().flatten())
             .try_for_each(|text| check_text("the text", text, MAX_REASON_BYTES))?;
         if let Some(bad) = features.iter().flatten().find(|name| {
-            name.is_empty() || name.contains(|c: char| c.is_whitespace() || "&|,()[]*".contains(c))
+            name.is_empty() || name.contains(|c: char| c.is_whitespace() || "&|,()[]*<>".contains(c))
         }) {
             return Err(
                 RefusalCode::InvalidFeature.because(format!("no constraint could name the feature {bad:?}"))

@@ -210,7 +210,7 @@ impl Core {
     fn take_back_cpus(&mut self, id: JobId) -> bool {
         let Some(run) = &mut self.table[id].run else { return false };
         for (holding, lent) in run.running.claim.holdings.iter().zip(&mut run.lent) {
-            let busy = &mut self.cluster.nodes[holding.node as usize].busy_cpus;
+            let busy = &mut self.cluster.nodes[holding.node as usize].pool.busy_cpus;
             let still_lent = lent.intersection(busy);
             lent.iter().for_each(|cpu| busy.insert(cpu));
             *lent = still_lent;

@@ -189,7 +189,7 @@ impl Core {
             let node = &cluster.nodes[index as usize];
             NodeView {
                 name: node.name.clone(),
-                hardware: node.hardware.clone(),
+                hardware: node.hardware.for_listing(),
                 weight: node.weight(),
                 system: node.system.clone(),
                 address: node.link.as_ref().map(|link| link.address.clone()),

@@ -34,6 +34,10 @@ pub struct Run {
     pub announced_until: Timestamp,
     /// Those that are running, by number.
     pub steps: std::collections::BTreeMap<u32, crate::steps::Live>,
+    /// One of its steps did, which is then taken to be why the job fails, if it does.
+    pub ran_out_of_memory: bool,
+    /// By node, the devices that it keeps from others without holding them, as a shard does its GPU.
+    pub blocked: std::collections::BTreeMap<u32, Vec<GresShare>>,
 }
 
 impl Run {
@@ -143,6 +147,18 @@ impl Core {
         self.settle();
     }
 
+    /// Takes the place of what the node has said of this run's GPUs before.
+    pub fn gpu_use(&mut self, node: u32, run: RunId, gpus: Vec<GpuUse>) {
+        if self.locate(node, run).is_some() {
+            let (name, all) =
+                (&self.cluster.nodes[node as usize].name, &mut self.table.edit(run.job).gpu_use);
+            all.retain(|known| known.node != *name);
+            all.extend(gpus.into_iter().filter(|gpu| gpu.node == *name));
+            all.sort_by(|a, b| hostlist::compare(&a.node, &b.node));
+            self.settle();
+        }
+    }
+
     /// The run's place on this node, if the run is current.
     pub(crate) fn locate(&self, node: u32, run: RunId) -> Option<usize> {
         self.table
@@ -218,7 +234,12 @@ impl Core {
     }
 
     pub(crate) fn exited(&mut self, id: JobId, exit: Exit, usage: Option<Usage>, at: Timestamp) {
+        let by_step =
+            self.table[id].run.as_ref().is_some_and(|run| run.ran_out_of_memory) && exit != Exit::Code(0);
         let (ending, reason) = match exit {
+            _ if by_step || usage.is_some_and(|usage| usage.oom_kills > 0) => {
+                (JobState::OutOfMemory, Reason::OutOfMemory)
+            }
             Exit::Code(0) => (JobState::Completed, Reason::None),
             Exit::Code(_) => (JobState::Failed, Reason::NonZeroExitCode),
             Exit::Signal(_) => (JobState::Failed, Reason::RaisedSignal),

@@ -133,7 +133,7 @@ impl Core {
                 tasks: layout.tasks(share.units, position, part.shares.len() as u32),
                 cpus,
                 memory_mib: shape.usage(counts, MEMORY, share.units),
-                cpu_ids: ranges((0..).filter(|&cpu| !node.busy_cpus.contains(cpu)).take(cpus as usize)),
+                cpu_ids: node.pool.choose_cpus(gres, cpus, counts.grain),
                 gres: gres.clone(),
                 keeper: node.link.as_ref().map_or(0, |link| link.keeper),
             }
@@ -143,16 +143,4 @@ impl Core {
             nodes: nodes.collect(),
         }
     }
-}
-
-/// Rising numbers, as ranges with both ends included.
-pub fn ranges(cpus: impl IntoIterator<Item = u32>) -> Vec<(u32, u32)> {
-    let mut ranges: Vec<(u32, u32)> = Vec::new();
-    for cpu in cpus {
-        match ranges.last_mut() {
-            Some((_, last)) if *last + 1 == cpu => *last = cpu,
-            _ => ranges.push((cpu, cpu)),
-        }
-    }
-    ranges
 }

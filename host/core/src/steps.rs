@@ -57,7 +57,9 @@ impl Core {
             let inherited = Some(per_task.collect::<Vec<_>>())
                 .filter(|gres| !gres.is_empty() && request.exact && !request.overlap);
             let request = &StepRequest { gres: request.gres.clone().or(inherited), ..request.clone() };
-            let planned = Planned::new(request, &entry.job, allocation, &entry.spec.request)?;
+            let threads =
+                |node: &str| self.node_index(node).map_or(1, |at| self.cluster.ledger.node(at).cpus_per_core);
+            let planned = Planned::new(request, &entry.job, allocation, &entry.spec.request, threads)?;
             let earlier = || world.iter().filter(|step| step.id.run.job == id);
             let number = entry.job.steps + earlier().count() as u32;
             if number >= MAX_STEPS {
@@ -301,7 +303,10 @@ impl Core {
         let ends = || nodes.iter().filter_map(|(_, end)| *end);
         let exit = ends().filter_map(|end| end.exit).max_by_key(|exit| exit.status());
         let all_seen = ends().filter(|end| end.exit.is_some()).count() == nodes.len();
+        let is_out_of_memory = ends().any(|end| end.usage.oom_kills > 0);
+        entry.run.iter_mut().for_each(|run| run.ran_out_of_memory |= is_out_of_memory);
         let state = match exit {
+            _ if is_out_of_memory => JobState::OutOfMemory,
             Some(Exit::Code(0)) if all_seen => JobState::Completed,
             _ if ends().any(|end| end.timed_out) => JobState::Timeout,
             Some(Exit::Signal(_)) => JobState::Cancelled,

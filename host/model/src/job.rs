@@ -58,6 +58,8 @@ pub struct Job {
     /// How the batch script ended. None if it never ran.
     pub exit: Option<Exit>,
     pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpu_use: Vec<crate::GpuUse>,
     pub cancelled_by: Option<u32>,
     /// How many steps this attempt has started.
     #[serde(skip_serializing_if = "is_default")]

@@ -3,7 +3,7 @@
 use crate::accounts::Accounts;
 use crate::config::{Partition, Settings};
 use crate::record::Tally;
-use crate::{Device, Gres, GresShare, JobId, Reason, Timestamp};
+use crate::{Gres, GresShare, JobId, Reason, Timestamp};
 use muster_fit::{Amount, Calendar, Claim, Class, Node, NodeSet, Prey, Share};
 use std::sync::Arc;
 
@@ -105,6 +105,8 @@ pub struct Running {
     pub claim: Claim,
     /// By node index, for the nodes that have any.
     pub gres: Vec<(u32, Vec<GresShare>)>,
+    /// The same for CPUs, on the nodes that have devices.
+    pub cpu_ids: Vec<(u32, Vec<(u32, u32)>)>,
     pub prey: Option<Prey>,
 }
 
@@ -195,52 +197,6 @@ pub struct NodeKind {
     pub cpus: u32,
     pub memory_mib: u64,
     pub gpus: u64,
-}
-
-/// A node's generic resources, and which are taken.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct GresPool {
-    pub gres: Vec<Gres>,
-    pub used: Vec<GresShare>,
-}
-
-impl GresPool {
-    /// How many of `gres` are free, and which devices.
-    pub fn free<'a>(&'a self, gres: &'a Gres) -> (u64, impl Iterator<Item = &'a Device>) {
-        let used = self.used.iter().find(|used| used.name == gres.name && used.model == gres.model);
-        // By name alone, since a device keeps its index when a new plugin renames its model.
-        let taken = |device: &Device| {
-            self.used.iter().any(|used| used.name == gres.name && used.devices.contains(&device.index))
-        };
-        let devices = gres.devices.iter().filter(move |device| !taken(device));
-        let count = if gres.devices.is_empty() {
-            gres.count.saturating_sub(used.map_or(0, |used| used.count))
-        } else {
-            devices.clone().count() as u64
-        };
-        (count, devices)
-    }
-
-    pub fn has_free(&self, share: &GresShare) -> bool {
-        self.gres.iter().filter(|gres| gres.name == share.name && gres.model == share.model).any(|gres| {
-            let (count, devices) = self.free(gres);
-            share.count <= count
-                && devices.filter(|device| share.devices.contains(&device.index)).count()
-                    == share.devices.len()
-        })
-    }
-
-    pub fn take(&mut self, share: &GresShare) {
-        merge(&mut self.used, share);
-    }
-
-    pub fn release(&mut self, share: &GresShare) {
-        for used in self.used.iter_mut().filter(|used| used.name == share.name && used.model == share.model) {
-            used.count = used.count.saturating_sub(share.count);
-            used.devices.retain(|device| !share.devices.contains(device));
-        }
-        self.used.retain(|used| used.count > 0);
-    }
 }
 
 /// Adds `share` to the entry for its resource and model.

@@ -79,6 +79,8 @@ job_request! {
     /// Allows more tasks than CPUs: each node is asked for one task's CPUs.
     overcommit: bool,
     switches: SwitchLimit,
+    /// Its nodes come in sets of this many, each under one leaf switch.
+    segment: u32,
     hold: bool,
     nice: i32,
     array: ArrayRequest,

@@ -18,7 +18,10 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn run<E>(self, detect: impl FnOnce(Option<(Config, String)>, bool) -> Result<String, E>) -> Result<()>
+    pub fn run<E>(
+        self,
+        detect: impl FnOnce(Option<(Config, String)>, bool) -> Result<String, E>,
+    ) -> Result<()>
     where
         anyhow::Error: From<E>,
     {

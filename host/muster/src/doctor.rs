@@ -45,7 +45,9 @@ impl Command {
         let word = |kind| if kind == Kind::Problem { "problem" } else { "note" };
         let problems = found.keys().filter(|(kind, _)| *kind == Kind::Problem).count();
         if self.json {
-            let all = found.iter().map(|((kind, text), nodes)| json!({ "kind": word(*kind), "nodes": nodes, "text": text }));
+            let all = found
+                .iter()
+                .map(|((kind, text), nodes)| json!({ "kind": word(*kind), "nodes": nodes, "text": text }));
             writeln!(out, "{:#}", json!({ "findings": all.collect::<Vec<_>>() }))?;
         } else {
             for ((kind, text), nodes) in &found {
@@ -64,17 +66,28 @@ fn findings(node: &NodeView) -> Vec<(Kind, String)> {
     let health = &node.hardware.health;
     let mut problems = health.problems();
     problems.extend((!node.connected).then(|| "not connected to the controller".to_owned()));
-    
 
     let mut notes = Vec::new();
     match node.system.as_ref().map(|system| &system.confinement) {
         Some(Confinement::Impossible(why)) => problems.push(format!("cannot confine jobs: {why}")),
         Some(Confinement::On(means)) => notes.push(format!("jobs are confined by {means}")),
-        Some(Confinement::Off) => notes.push("jobs are not confined, since the node is emulated or has confine = false".into()),
+        Some(Confinement::Off) => {
+            notes.push("jobs are not confined, since the node is emulated or has confine = false".into())
+        }
         None => {}
     }
-    if let Some(outage) = node.outage.as_ref().filter(|outage| Some(&outage.reason) != health.unfit.as_ref()) {
-        notes.push(format!("{} by {}: {}", if outage.down { "set down" } else { "drained" }, outage.by, outage.reason));
+    if let Some(outage) = node.outage.as_ref().filter(|outage| Some(&outage.reason) != health.unfit.as_ref())
+    {
+        notes.push(format!(
+            "{} by {}: {}",
+            if outage.down { "set down" } else { "drained" },
+            outage.by,
+            outage.reason
+        ));
     }
-    problems.into_iter().map(|text| (Kind::Problem, text)).chain(notes.into_iter().map(|text| (Kind::Note, text))).collect()
+    problems
+        .into_iter()
+        .map(|text| (Kind::Problem, text))
+        .chain(notes.into_iter().map(|text| (Kind::Note, text)))
+        .collect()
 }

@@ -4,8 +4,11 @@
 
 pub mod adopt;
 pub mod controllers;
+pub mod detect;
 pub mod dev;
+pub mod doctor;
 pub mod plugin;
+pub mod topology;
 
 use anyhow::{Context, Result};
 use muster_model::config::Config;

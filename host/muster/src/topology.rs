@@ -39,7 +39,8 @@ impl Command {
     pub fn run(self) -> Result<()> {
         let text = match self {
             Self::Import { file, format, nodes } => {
-                let wanted = nodes.as_deref().map(hostlist::expand).transpose().context("cannot use --nodes")?;
+                let wanted =
+                    nodes.as_deref().map(hostlist::expand).transpose().context("cannot use --nodes")?;
                 let fabric = read(&file, wanted.map(HashSet::from_iter))?;
                 match format {
                     Format::Toml => fabric.to_toml(),
@@ -56,7 +57,11 @@ impl Command {
 fn read(file: &Path, wanted: Option<HashSet<String>>) -> Result<Fabric> {
     let read = || -> Result<Fabric> {
         let mut bytes = Vec::new();
-        let source: Box<dyn Read> = if file == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
+        let source: Box<dyn Read> = if file == Path::new("-") {
+            Box::new(std::io::stdin())
+        } else {
+            Box::new(std::fs::File::open(file)?)
+        };
         source.take(muster_fabric::MAX_BYTES + 1).read_to_end(&mut bytes)?;
         Ok(Fabric::read(&bytes, wanted.as_ref())?)
     };
@@ -77,13 +82,24 @@ fn draw_cluster() -> Result<String> {
     };
     let idle = cluster.nodes.iter().filter(|node| node.connected && node.outage.is_none() && node.jobs == 0);
     let idle: HashSet<&String> = idle.map(|node| &node.name).collect();
-    let describe = |nodes: &BTreeSet<String>| format!("{}, {} idle", count(nodes), nodes.iter().filter(|name| idle.contains(name)).count());
+    let describe = |nodes: &BTreeSet<String>| {
+        format!("{}, {} idle", count(nodes), nodes.iter().filter(|name| idle.contains(name)).count())
+    };
     let mut text = draw(&cluster.switches, describe);
 
-    let placed: HashSet<String> = cluster.switches.iter().flat_map(|switch| hostlist::expand(&switch.nodes).unwrap_or_default()).collect();
-    let loose: Vec<String> = cluster.nodes.iter().map(|node| node.name.clone()).filter(|name| !placed.contains(name)).collect();
+    let placed: HashSet<String> = cluster
+        .switches
+        .iter()
+        .flat_map(|switch| hostlist::expand(&switch.nodes).unwrap_or_default())
+        .collect();
+    let loose: Vec<String> =
+        cluster.nodes.iter().map(|node| node.name.clone()).filter(|name| !placed.contains(name)).collect();
     if !loose.is_empty() {
-        text += &format!("On no switch  ({})  {}\n", describe(&loose.iter().cloned().collect()), hostlist::fold(&loose));
+        text += &format!(
+            "On no switch  ({})  {}\n",
+            describe(&loose.iter().cloned().collect()),
+            hostlist::fold(&loose)
+        );
     }
     Ok(text)
 }

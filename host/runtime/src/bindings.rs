@@ -34,7 +34,8 @@ wasmtime::component::bindgen!({
         "muster:plugin/runs.run": crate::HookJob,
         "muster:plugin/launches.launch": crate::HookLaunch,
         "muster:plugin/hardware.facts": crate::Facts,
-        "muster:plugin/hardware.gpu": crate::GpuFact,
+        "muster:plugin/hardware.gpu": crate::gres::GpuHandle,
+        "muster:plugin/hardware.port": crate::gres::PortHandle,
     },
 });
 

@@ -17,7 +17,7 @@ pub use admission::{AdmissionPlugin, Review};
 pub use desk::{Shelf, Values};
 pub use engine::{Compiled, Runtime};
 pub use error::PluginError;
-pub use gres::{Discovery, Facts, GpuFact, GresPlugin};
+pub use gres::{Description, Facts, GresPlugin, NodeDevice};
 pub use hooks::{Hook, HookFailure, HookJob, HookLaunch, HooksPlugin};
 pub use imports::LastOfUser;
 pub use planner::{Audition, Explained, Fault, Forecaster, Lineup, Pass, Planner, Team};

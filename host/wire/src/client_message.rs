@@ -48,6 +48,8 @@ pub enum Request {
     Here,
     /// The local daemon gives `Done`, and then the connection carries bytes to and from that place.
     Dial(Meeting),
+    /// From root, to a node's own daemon: moves a process into this user's newest job there. Gives `Adopted`.
+    Adopt { uid: u32, pid: i32 },
     /// Gives `Done`.
     UpdateNodes(NodeUpdate),
     /// Gives `Done`.
@@ -131,6 +133,10 @@ pub enum Reply {
     StepEnded(Vec<Step>),
     Step(Box<Step>),
     Here(Host),
+    /// If the job is not confined, the process stays where it was.
+    Adopted {
+        is_confined: bool,
+    },
     Usage(Usage),
     Accounts(std::sync::Arc<accounts::Accounts>),
     /// The reservation's name.

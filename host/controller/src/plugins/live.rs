@@ -12,7 +12,7 @@ use crate::worker::{Worker, stopping};
 use muster_model::plan::Priorities;
 use muster_model::record::Write;
 use muster_model::*;
-use muster_runtime::{AdmissionPlugin, Compiled, Facts, GresPlugin, HooksPlugin, Lineup, PluginError};
+use muster_runtime::{AdmissionPlugin, Compiled, GresPlugin, HooksPlugin, Lineup, PluginError};
 use muster_wire::{Changed, NodeQuestion};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -335,10 +335,7 @@ fn instantiate(compiled: Compiled, setup: &PluginSetup) -> Result<Work, PluginEr
         PluginKind::Admission => Work::Admission(Arc::new(AdmissionPlugin::start(&compiled, setup)?)),
         PluginKind::Hooks => Work::Hooks(Arc::new(HooksPlugin::start(&compiled, setup)?)),
         PluginKind::Gres => {
-            // One that fails even on a bare node would drain them all.
-            let trial = GresPlugin::start(&compiled, setup)?;
-            trial.discover(&Facts::default())?;
-            trial.environment(&[])?;
+            GresPlugin::start(&compiled, setup)?.rehearse()?;
             Work::Gres(Arc::new(GresPlugin::start(&compiled, setup)?))
         }
         PluginKind::Priority | PluginKind::Scheduler | PluginKind::Topology => {

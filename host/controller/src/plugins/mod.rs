@@ -32,7 +32,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 /// The built-in plugins that a new cluster leaves out, since others have their places.
-const SPARE: &[&str] = &["fifo", "age", "responsive"];
+const SPARE: &[&str] = &["fifo", "age", "responsive", "block"];
 /// How long the planner rests when even the built-in plugin fails.
 const RETRY: Duration = Duration::from_secs(5);
 

@@ -22,9 +22,10 @@ fn choices<'a>(names: impl Iterator<Item = &'a String>) -> String {
 
 pub fn known_features(constraint: &Constraint, cluster: &Cluster) -> Result<(), Refusal> {
     let features = || cluster.order.iter().flat_map(|&node| &cluster.nodes[node as usize].hardware.features);
-    match constraint.features().find(|wanted| !features().any(|feature| feature == wanted)) {
-        Some(unknown) => Err(RefusalCode::InvalidFeature
-            .because(format!("no node has the feature {unknown}; {}", choices(features())))),
+    match constraint.unknown(features()) {
+        Some(unknown) => {
+            Err(RefusalCode::InvalidFeature.because(format!("{unknown}; {}", choices(features()))))
+        }
         None => Ok(()),
     }
 }
@@ -82,6 +83,11 @@ fn cause(needs: &Needs, shape: &Shape, cluster: &Cluster) -> String {
     let (spread, ledger) = (&shape.spread, &cluster.ledger);
     let (Partition { name: partition, .. }, members) = &cluster.partitions[shape.partition as usize];
     let conditions = conditions(needs);
+    let named =
+        members.iter().map(|node| &cluster.nodes[node as usize]).map(|node| (&*node.name, &node.hardware));
+    if let Some(why) = muster_model::explain_options(&needs.options, named.collect::<Vec<_>>().into_iter()) {
+        return format!("no node of partition {partition} can serve {why}");
+    }
     if let Some(node) = spread.required.iter().find(|&node| !shape.eligible.contains(node)) {
         let name = &cluster.nodes[node as usize].name;
         let why = if members.contains(node) {
@@ -153,6 +159,15 @@ fn cause(needs: &Needs, shape: &Shape, cluster: &Cluster) -> String {
         );
     }
     let offers = ledger.idle_offers(shape, true);
+    if spread.segment > 0 && (muster_fit::Spread { segment: 0, ..spread.clone() }).could_fit(&offers) {
+        let (size, nodes, room) = (spread.segment, spread.min_nodes, spread.segments(&offers).concat().len());
+        return match nodes == spread.max_nodes && !nodes.is_multiple_of(size) {
+            true => format!("{nodes} nodes are no whole number of segments of {size}."),
+            false => format!(
+                "a segment lies under one leaf switch; {place} has room for {room} segments of {size} nodes."
+            ),
+        };
+    }
     if (muster_fit::Spread { quotas: Vec::new(), ..spread.clone() }).could_fit(&offers) {
         return format!(
             "on at most {} nodes, the job cannot meet the counts in {conditions} and have room for its tasks.",
@@ -195,7 +210,8 @@ fn conditions(needs: &Needs) -> String {
         number("cores-per-socket", needs.min_cores_per_socket.into()),
         number("threads-per-core", needs.threads_per_core.unwrap_or(0).into()),
     ];
-    let given: Vec<_> = given.into_iter().flatten().collect();
+    let options = needs.options.iter().map(|(option, value)| format!("--{option}={value}"));
+    let given: Vec<_> = given.into_iter().flatten().chain(options).collect();
     if given.is_empty() { "the request".into() } else { given.join(" and ") }
 }
 

@@ -54,7 +54,8 @@ impl Classes {
     }
 
     /// Each call needs a [`Self::release`].
-    pub fn hold(&mut self, parts: Vec<Needs>, cluster: &Cluster, changes: &mut Vec<Change>) -> u32 {
+    pub fn hold(&mut self, mut parts: Vec<Needs>, cluster: &Cluster, changes: &mut Vec<Change>) -> u32 {
+        parts.iter_mut().for_each(|needs| needs.options.retain(|option, _| cluster.narrows(option)));
         let id = *self.ids.entry(parts.into()).or_insert_with_key(|parts| {
             self.last_id += 1;
             let resolved = shapes::resolve(parts, cluster);

@@ -29,6 +29,9 @@ pub struct Needs {
     pub exclusive: bool,
     pub overcommit: bool,
     pub max_switches: Option<u32>,
+    pub segment: u32,
+    /// Those of plugins.
+    pub options: std::collections::BTreeMap<String, String>,
     pub standing: StandingRef,
     /// With whether the job's owner and account may use it.
     pub reservation: Option<(String, bool)>,
@@ -62,6 +65,8 @@ impl Needs {
             excluded_nodes: text(&request.excluded_nodes),
             exclusive: request.exclusive.unwrap_or(false),
             overcommit: request.overcommit.unwrap_or(false),
+            segment: request.segment.unwrap_or(0),
+            options: request.options.clone().unwrap_or_default(),
             max_switches: request.switches.filter(|_| patient).map(|switches| switches.count),
             standing,
             reservation: request.reservation.clone().map(|name| (name, may_use_reservation)),

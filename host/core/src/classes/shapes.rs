@@ -174,6 +174,7 @@ fn in_partition(
         !excluded.contains(node)
             && reservation.is_none_or(|reservation| reservation.nodes.contains(node))
             && shortlist.as_ref().is_none_or(|shortlist| shortlist.contains(node))
+            && hardware.serves(&needs.options)
             && hardware.tmp_mib >= needs.min_tmp_mib
             && hardware.sockets >= needs.min_sockets
             && hardware.cores_per_socket >= needs.min_cores_per_socket
@@ -204,6 +205,8 @@ fn in_partition(
             required,
             quotas,
             max_switches: needs.max_switches.unwrap_or(u32::MAX),
+            segment: needs.segment,
+            blocks: if needs.segment > 0 { cluster.blocks.clone() } else { Vec::new() },
             ..Spread::default()
         },
         memory_per_cpu: if let Some(Memory::PerCpu(mib)) = needs.memory { mib } else { 0 },

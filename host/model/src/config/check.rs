@@ -180,10 +180,11 @@ impl super::PluginConfig {
 
 fn check_group(place: &str, group: &NodeGroup) -> Result<(), ConfigError> {
     for feature in &group.features {
-        check_word(place, feature, "&|,()[]*")?;
+        check_word(place, feature, "&|,()[]*<>")?;
     }
     let (mut models, mut devices) = (HashSet::new(), HashSet::new());
-    for DeclaredGres { name, model, count, indices } in &group.gres {
+    for gres @ DeclaredGres { name, model, count, indices, .. } in &group.gres {
+        gres.check_files().or_else(|problem| require(false, place, || problem))?;
         for word in [name].into_iter().chain(model) {
             check_word(place, word, ",:")?;
         }

@@ -35,6 +35,13 @@ enum Command {
     },
     /// Put a backup in the place of a stopped controller's store
     Restore(muster::controllers::Restore),
+    /// Print this machine's hardware, and the resources and features that it comes to
+    Detect(muster::detect::Command),
+    /// Say what is wrong with the nodes
+    Doctor(muster::doctor::Command),
+    /// Import and draw the tree of switches
+    #[command(subcommand)]
+    Topology(muster::topology::Command),
     /// Run a whole cluster on this machine
     #[command(subcommand)]
     Dev(muster::dev::Command),
@@ -50,7 +57,7 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "JOB")]
         words: Vec<OsString>,
     },
-    /// For pam_exec: refuse a login by a user who has no job on this node, and end it with their last job
+    /// For pam_exec: move a login into its user's job on this node, or refuse it if they have none
     Adopt(muster::adopt::Command),
 }
 
@@ -92,6 +99,9 @@ fn run() -> ExitCode {
         Command::Status { json } => muster::controllers::status(json),
         Command::Backup { file } => muster::controllers::backup(&file),
         Command::Restore(_) => muster::hand_over(),
+        Command::Detect(_) => muster::hand_over(),
+        Command::Doctor(command) => command.run(),
+        Command::Topology(command) => command.run(),
         Command::Dev(command) => command.run(),
         Command::Rsh { words } => return muster_slurm::rsh(words),
         Command::Why { words } => return muster_slurm::why(words),

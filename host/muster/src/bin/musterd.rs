@@ -62,6 +62,12 @@ enum Daemon {
     /// The part of `muster plugin` that needs no cluster
     #[command(subcommand, hide = true)]
     Plugin(Authoring),
+    /// For `muster detect`
+    #[command(hide = true)]
+    Detect(muster::detect::Command),
+    /// Print what NVML says
+    #[command(name = muster_node::PROBE_COMMAND, hide = true)]
+    Nvml,
     /// Host libpmix for a step
     #[command(name = muster_pmi::PMIX_COMMAND, hide = true)]
     Pmix,
@@ -73,7 +79,7 @@ fn main() -> ExitCode {
     let quiet_raft = Targets::new().with_default(log).with_target("openraft", if log > Level::INFO { LevelFilter::INFO } else { LevelFilter::OFF });
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(log).with_target(false).finish().with(quiet_raft).init();
     // Users type `muster` for what it hands over.
-    muster::exit_code(if matches!(daemon, Daemon::Plugin(_) | Daemon::Restore(_)) { "muster" } else { "musterd" }, run(daemon))
+    muster::exit_code(if matches!(daemon, Daemon::Plugin(_) | Daemon::Restore(_) | Daemon::Detect(_)) { "muster" } else { "musterd" }, run(daemon))
 }
 
 fn run(daemon: Daemon) -> Result<()> {
@@ -93,6 +99,8 @@ fn run(daemon: Daemon) -> Result<()> {
         }
         Daemon::Keeper { dir, stop: false } => muster_node::keeper::run(&std::path::absolute(dir)?)?,
         Daemon::Plugin(command) => author(command)?,
+        Daemon::Detect(command) => command.run(muster_node::detect)?,
+        Daemon::Nvml => muster_node::probe(),
         Daemon::Pmix => muster_pmi::serve_pmix()?,
         Daemon::Keeper { dir, stop: true } => muster_node::keeper::stop(&dir)?,
     }

@@ -2,11 +2,9 @@
 //! new instance is replayed from.
 
 use muster_fit::{Amount, Class, Ledger};
-use muster_model::JobId;
-use muster_model::plan::{
-    Change, GresPool, Group, Member, Queued, ResourceName, Running, SwitchLinks, Yardsticks,
-};
+use muster_model::plan::{Change, Group, Member, Queued, ResourceName, Running, SwitchLinks, Yardsticks};
 use muster_model::record::Tally;
+use muster_model::{GresPool, JobId};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -50,6 +48,10 @@ impl Mirror {
             Change::Running(running) => {
                 self.end(running.job);
                 self.ledger.take(&running.claim);
+                running
+                    .cpu_ids
+                    .iter()
+                    .for_each(|(node, cpus)| self.pools[*node as usize].set_busy(cpus, true));
                 for (node, shares) in &running.gres {
                     shares.iter().for_each(|share| self.pools[*node as usize].take(share));
                 }
@@ -62,6 +64,7 @@ impl Mirror {
     pub fn end(&mut self, job: JobId) {
         let Some(running) = self.running.remove(&job) else { return };
         self.ledger.release(&running.claim);
+        running.cpu_ids.iter().for_each(|(node, cpus)| self.pools[*node as usize].set_busy(cpus, false));
         for (node, shares) in &running.gres {
             shares.iter().for_each(|share| self.pools[*node as usize].release(share));
         }

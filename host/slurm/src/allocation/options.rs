@@ -2,7 +2,6 @@
 
 use crate::cli::{Opt, no_effect, refused, works};
 
-const NO_BINDING: &str = "tasks are not bound to cores or to memory";
 const NO_POWER: &str = "Muster does not set clock speeds or power caps";
 const NO_SPECIAL_CORES: &str = "no cores are set aside for the system";
 
@@ -15,10 +14,10 @@ pub const OPTIONS: &[Opt] = &[
     works("-D --chdir --workdir =DIR", "The work directory. The job fails if it is missing."),
     refused("--cluster-constraint =LIST", "this cluster is in no federation"),
     works("--comment =TEXT", "Stored and shown."),
-    no_effect("--consolidate-segments", "there is no block topology"),
+    no_effect("--consolidate-segments", "segments always go in as few blocks as they can"),
     works(
         "-C --constraint =FEATURES $SBATCH_CONSTRAINT",
-        "Features that the nodes need: `a&b`, `a,b`, `(a|b)&c`, `[a|b]`, `[a*1&b*3]`.",
+        "Features that the nodes need: `a&b`, `a,b`, `(a|b)&c`, `[a|b]`, `[a*1&b*3]`, `gpu_mem>=40G`.",
     ),
     refused("--container =BUNDLE $SBATCH_CONTAINER", "the job would run outside the container"),
     refused("--container-id =ID $SBATCH_CONTAINER_ID", "the job would run outside the container"),
@@ -48,7 +47,7 @@ pub const OPTIONS: &[Opt] = &[
     refused("--gid =GROUP", "a job runs with the groups of whoever submits it"),
     works(
         "--gpu-bind =SPEC $SBATCH_GPU_BIND",
-        "Which GPUs each task of a step sees: `none`, `per_task:N`, `single:N`, `map_gpu:LIST` or `mask_gpu:LIST`.",
+        "Which GPUs each task of a step sees: `none`, `closest`, `per_task:N`, `single:N`, `map_gpu:LIST` or `mask_gpu:LIST`.",
     ),
     no_effect("--gpu-freq =SPEC $SBATCH_GPU_FREQ", NO_POWER),
     works("-G --gpus =[MODEL:]COUNT $SBATCH_GPUS", "GPUs for the whole job."),
@@ -59,7 +58,10 @@ pub const OPTIONS: &[Opt] = &[
     ),
     works("--gpus-per-task =[MODEL:]COUNT $SBATCH_GPUS_PER_TASK", "GPUs for each task."),
     works("--gres =NAME[:MODEL][:COUNT],... $SBATCH_GRES", "Generic resources on each node."),
-    no_effect("--gres-flags =FLAGS $SBATCH_GRES_FLAGS", "a job's cores are not tied to its devices"),
+    no_effect(
+        "--gres-flags =FLAGS $SBATCH_GRES_FLAGS",
+        "a job gets the idle cores nearest its devices, and others if those are too few",
+    ),
     works(
         "--hint =HINT $SLURM_HINT $SBATCH_HINT",
         "`nomultithread`, `compute_bound` and `memory_bound` use one thread of each core, and `multithread` all.",
@@ -81,7 +83,10 @@ pub const OPTIONS: &[Opt] = &[
         "--mem =SIZE $SBATCH_MEM_PER_NODE",
         "Memory on each node, in MiB or with `K`, `M`, `G` or `T`. 0 is all of it.",
     ),
-    no_effect("--mem-bind =SPEC $SBATCH_MEM_BIND", NO_BINDING),
+    works(
+        "--mem-bind =SPEC $SBATCH_MEM_BIND",
+        "The NUMA nodes of each task of a step: `none`, `local`, `map_mem:LIST` or `mask_mem:LIST`, and `prefer`.",
+    ),
     works("--mem-per-cpu =SIZE $SBATCH_MEM_PER_CPU", "Memory for each CPU."),
     works("--mem-per-gpu =SIZE $SBATCH_MEM_PER_GPU", "Memory for each GPU."),
     works("--mincpus =COUNT", "At least this many CPUs on each node."),
@@ -98,8 +103,8 @@ pub const OPTIONS: &[Opt] = &[
         "Gives the tasks from the GPUs, or the GPUs from the tasks.",
     ),
     works("--ntasks-per-node --tasks-per-node =COUNT", "Tasks on each node."),
-    no_effect("--ntasks-per-socket =COUNT", NO_BINDING),
-    no_effect("--oom-kill-step [=0|1]", "memory is not limited"),
+    no_effect("--ntasks-per-socket =COUNT", "tasks are spread evenly over their CPUs; see --cpu-bind"),
+    no_effect("--oom-kill-step [=0|1]", "the other tasks go on; see --kill-on-bad-exit"),
     works("-O --overcommit $SBATCH_OVERCOMMIT", "Ask each node for the CPUs of only one task."),
     no_effect("-s --oversubscribe", "two jobs never share a CPU"),
     works("-p --partition =NAMES $SBATCH_PARTITION", "Run in whichever of these can start the job first."),
@@ -117,14 +122,17 @@ pub const OPTIONS: &[Opt] = &[
         "Run on the nodes of this reservation, while it is open.",
     ),
     refused("--resv-ports [=COUNT]", "no ports are set aside for jobs"),
-    no_effect("--segment =SIZE", "there is no block topology; see --switches"),
+    works(
+        "--segment =SIZE $SBATCH_SEGMENT_SIZE",
+        "The nodes come in sets of this many, each within one block or leaf switch.",
+    ),
     works(
         "--signal =[B:]SIGNAL[@SECONDS] $SBATCH_SIGNAL",
         "Send a signal before the time limit: to the steps, or with `B:` to the script.",
     ),
     works("--sockets-per-node =COUNT", "Use only nodes with at least this many sockets."),
     no_effect("--spread-job $SBATCH_SPREAD_JOB", "the topology plugin chooses the nodes; see --nodes"),
-    no_effect("--spread-segments", "there is no block topology"),
+    no_effect("--spread-segments", "segments always go in as few blocks as they can"),
     no_effect("--stepmgr", "the controller lays every step out"),
     works(
         "--switches =COUNT[@TIME] $SBATCH_REQ_SWITCH",

@@ -89,6 +89,7 @@ pub fn set(request: &mut JobRequest, option: &str, value: &str) -> Result<(), Ca
         "reservation" => request.reservation = text,
         "signal" => request.signal = Some(signal::warning(value)?),
         "sockets-per-node" => request.min_sockets = count_or_any(value)?,
+        "segment" => request.segment = Some(positive(value)?),
         "switches" => request.switches = switches(value)?,
         "threads-per-core" => request.threads_per_core = count_or_any(value)?,
         "time" => request.time_limit = Some(value.parse()?),

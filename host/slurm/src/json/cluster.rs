@@ -1,44 +1,12 @@
-//! All but jobs in JSON.
+//! All but jobs and nodes in JSON.
 
-use crate::node_state::{self, NodeState};
 use crate::spelling::words;
 use crate::switch_tree::Tier;
 use muster_model::config::Partition;
 use muster_model::{
-    ClusterView, Diagnostics, LicenseView, NodeView, Reservation, TimeLimit, Timestamp, Timings, hostlist,
+    ClusterView, Diagnostics, LicenseView, Reservation, TimeLimit, Timestamp, Timings, hostlist,
 };
 use serde_json::{Value, json};
-
-pub fn node(node: &NodeView, partitions: &[&str]) -> Value {
-    let (hardware, system) = (&node.hardware, node.system.as_ref());
-    let gres = hardware.gres.iter().zip(node_state::used_shares(node));
-    let gres = gres.map(
-        |(all, used)| json!({ "name": all.name, "model": all.model, "count": all.count, "used": used.count }),
-    );
-    json!({
-        "name": node.name,
-        "state": NodeState::of(node).word().to_ascii_uppercase(),
-        "responding": node.connected,
-        "outage": node.outage.as_ref().map(|o| json!({ "reason": o.reason, "by": o.by, "since": o.since.seconds() })),
-        "partitions": partitions,
-        "features": hardware.features,
-        "weight": node.weight,
-        "comment": node.comment,
-        "sockets": hardware.sockets,
-        "cores_per_socket": hardware.cores_per_socket,
-        "threads_per_core": hardware.threads_per_core,
-        "cpus": hardware.cpus,
-        "used_cpus": node.used_cpus,
-        "memory_mib": hardware.memory_mib,
-        "used_memory_mib": node.used_memory_mib,
-        "tmp_mib": hardware.tmp_mib,
-        "gres": gres.collect::<Value>(),
-        "running_jobs": node.jobs,
-        "load": system.map(|system| f64::from(system.load) / 100.0),
-        "free_memory_mib": system.map(|system| system.free_memory_mib),
-        "version": system.map(|system| &system.version),
-    })
-}
 
 pub fn partition(partition: &Partition) -> Value {
     json!({

@@ -58,6 +58,7 @@ pub fn job(row: &JobRow) -> Value {
         "allocation": row.shares().iter().map(share).collect::<Value>(),
         "usage": usage(row),
         "work_dir": request.work_dir,
+        "gpu_use": row.job.gpu_use.iter().map(super::node::gpu_use).collect::<Value>(),
         "stdin": files.stdin.to_string_lossy(),
         "stdout": files.stdout.to_string_lossy(),
         "stderr": files.stderr.to_string_lossy(),
@@ -99,8 +100,10 @@ fn size(row: &JobRow) -> Value {
 }
 
 fn usage(row: &JobRow) -> Option<Value> {
-    let Usage { user_ms, system_ms, max_rss_kib } = row.job.usage?;
-    Some(json!({ "user_ms": user_ms, "system_ms": system_ms, "max_rss_kib": max_rss_kib }))
+    let Usage { user_ms, system_ms, max_rss_kib, oom_kills } = row.job.usage?;
+    Some(
+        json!({ "user_ms": user_ms, "system_ms": system_ms, "max_rss_kib": max_rss_kib, "oom_kills": oom_kills }),
+    )
 }
 
 fn requested(row: &JobRow, request: &JobRequest) -> Value {

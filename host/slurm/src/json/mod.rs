@@ -2,6 +2,7 @@
 
 mod cluster;
 mod job;
+mod node;
 
 use crate::cli::{Failure, Given, Outcome};
 use crate::job_row::JobRow;
@@ -85,8 +86,8 @@ pub fn print_cluster(
     let mut document = Document::new();
     if let Some(nodes) = nodes {
         let partitions = node_state::partitions_by_node(view);
-        document = document
-            .list("nodes", nodes.into_iter().map(|at| cluster::node(&view.nodes[at], &partitions[at])));
+        document =
+            document.list("nodes", nodes.into_iter().map(|at| node::node(&view.nodes[at], &partitions[at])));
     }
     if let Some(partitions) = partitions {
         document = document
@@ -136,6 +137,7 @@ mod tests {
         let mut row = JobRow::sample();
         row.job.array = Some(ArrayPart { job: JobId(1), tasks: TaskSet::single(1), throttle: None });
         row.job.het = Some(HetPart { leader: JobId(1), offset: 0, parts: 2 });
+        row.job.gpu_use = vec![GpuUse::default()];
         row
     }
 
@@ -153,7 +155,7 @@ mod tests {
         let all = json!([
             job::job(&full_job()),
             full_job().step_rows().map(|row| job::step(&row)).collect::<Value>(),
-            cluster::node(&node, &[]),
+            node::node(&node, &[]),
             cluster::partition(&Default::default()),
             cluster::switch(&Tier { switch: &Default::default(), level: 0, nodes: Vec::new() }),
             cluster::reservation(&Default::default(), Timestamp(0)),

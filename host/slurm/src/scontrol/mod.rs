@@ -6,6 +6,7 @@ pub mod reservation;
 mod show;
 mod show_cluster;
 mod show_job;
+mod show_node;
 mod update;
 mod update_keys;
 

@@ -1,7 +1,7 @@
 //! `scontrol show`.
 
 use super::record::Records;
-use super::{Session, show_cluster, show_job, too_few};
+use super::{Session, show_cluster, show_job, show_node, too_few};
 use crate::cli::{Failure, Opt, Outcome, find_word, refused, works};
 use crate::listing::Text;
 use crate::spelling::size::Units;
@@ -106,7 +106,7 @@ impl Session {
             return json::print_cluster(&cluster, Some(chosen), None);
         }
         let partitions = node_state::partitions_by_node(&cluster);
-        chosen.into_iter().for_each(|at| show_cluster::node(&cluster.nodes[at], &partitions[at], records));
+        chosen.into_iter().for_each(|at| show_node::node(&cluster.nodes[at], &partitions[at], records));
         Ok(())
     }
 

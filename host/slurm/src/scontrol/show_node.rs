@@ -54,7 +54,10 @@ pub fn node(node: &NodeView, partitions: &[&str], out: &mut Records) {
 fn drained(node: &NodeView) -> Option<String> {
     let mut shares = Vec::new();
     for DeviceFault { resource, index, .. } in &node.hardware.health.out_of_service {
-        plan::merge(&mut shares, &GresShare { name: resource.clone(), model: None, count: 1, devices: vec![*index] });
+        plan::merge(
+            &mut shares,
+            &GresShare { name: resource.clone(), model: None, count: 1, devices: vec![*index] },
+        );
     }
     (!shares.is_empty()).then(|| joined(shares.iter().map(gres::share), ",").to_string())
 }
