@@ -29,7 +29,8 @@ impl Cluster {
 
     /// The name of the controller that leads.
     pub fn leader(&self) -> String {
-        let status: serde_json::Value = serde_json::from_str(&self.sh("MUSTER_TIMEOUT=100 muster status --json")).unwrap();
+        let status: serde_json::Value =
+            serde_json::from_str(&self.sh("MUSTER_TIMEOUT=100 muster status --json")).unwrap();
         status["leader"].as_str().unwrap().into()
     }
 

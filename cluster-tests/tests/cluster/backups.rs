@@ -1,7 +1,9 @@
 //! Backups and snapshots, a full disk, and a damaged store.
 
 use crate::plugins::file;
-use muster_cluster_tests::{AWAIT_GATE, Cluster, SMALL_SITE, assert_contains, expect, fail, has_root, succeed};
+use muster_cluster_tests::{
+    AWAIT_GATE, Cluster, SMALL_SITE, assert_contains, expect, fail, has_root, succeed,
+};
 use std::process::Command;
 
 fn restore(cluster: &Cluster, backup: &str) -> String {
@@ -30,8 +32,12 @@ fn a_restore_brings_back_the_queue_history_and_plugins_and_runs_no_job_twice() {
     assert_contains(&cluster.fails(&restore(&cluster, "saved")), "and stopped");
     cluster.kill(&["controller"]);
     cluster.sh("head -c -9 saved > cut; cp saved flipped; printf '?' | dd of=flipped bs=1 seek=500 conv=notrunc status=none");
-    cluster.sh(r"cp saved newer; printf '\7' | dd of=newer bs=1 seek=17 conv=notrunc status=none; echo text > text");
-    for (name, words) in [("cut", "cut short"), ("flipped", "checksum"), ("newer", "format 7"), ("text", "does not begin")] {
+    cluster.sh(
+        r"cp saved newer; printf '\7' | dd of=newer bs=1 seek=17 conv=notrunc status=none; echo text > text",
+    );
+    for (name, words) in
+        [("cut", "cut short"), ("flipped", "checksum"), ("newer", "format 7"), ("text", "does not begin")]
+    {
         assert_contains(&cluster.fails(&restore(&cluster, name)), words);
     }
     assert_eq!(in_state(&cluster, "echo store* restoring*"), "store store.made restoring*");
@@ -53,7 +59,9 @@ fn a_restore_brings_back_the_queue_history_and_plugins_and_runs_no_job_twice() {
 #[test]
 fn a_backup_in_a_burst_is_the_queue_of_one_moment() {
     let cluster = Cluster::small();
-    let burst = cluster.start("n=0; until [ -e stop ]; do n=$((n + 1)); sbatch --parsable -H --wrap \"echo $n\" >> ids; done");
+    let burst = cluster.start(
+        "n=0; until [ -e stop ]; do n=$((n + 1)); sbatch --parsable -H --wrap \"echo $n\" >> ids; done",
+    );
     expect("jobs are taken", true, || cluster.read("ids").lines().count() > 300);
     let acknowledged = cluster.read("ids").lines().count();
     cluster.sh("muster backup - > saved; touch stop");
@@ -74,7 +82,9 @@ fn a_damaged_store_says_how_to_restore_and_is_never_taken_for_an_empty_one() {
     cluster.down();
     in_state(&cluster, "rm -rf snapshots");
     cluster.resume();
-    expect("a snapshot", true, || !in_state(&cluster, "ls snapshots/*.backup 2> /dev/null || true").is_empty());
+    expect("a snapshot", true, || {
+        !in_state(&cluster, "ls snapshots/*.backup 2> /dev/null || true").is_empty()
+    });
     cluster.down();
     in_state(&cluster, "cp -a store whole");
     let mut advice = String::new();

@@ -29,7 +29,8 @@ impl Rig {
         authority.issue(&folder.path().join("nodes/n1"), "n1", Scope::Compute).unwrap();
         let own = authority.issue(&folder.path().join("controller"), "head", Scope::Controller).unwrap();
         let endpoint = quic::listen(([127, 0, 0, 1], 0).into(), &own).unwrap();
-        let controller = Controller { address: endpoint.local_addr().unwrap().to_string(), ..Controller::default() };
+        let controller =
+            Controller { address: endpoint.local_addr().unwrap().to_string(), ..Controller::default() };
         let config =
             Config { cluster: "test".into(), state_dir: ".".into(), controller, ..Config::default() };
         let path = folder.path().join("muster.toml");

@@ -1,7 +1,9 @@
 //! Several controllers: failing over, growing, replacing a member, and being cut off.
 
 use crate::plugins::file;
-use muster_cluster_tests::{AWAIT_GATE, Background, Cluster, SMALL_SITE, assert_contains, expect, has_root, program, succeed};
+use muster_cluster_tests::{
+    AWAIT_GATE, Background, Cluster, SMALL_SITE, assert_contains, expect, has_root, program, succeed,
+};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::process::{Command, Stdio};
@@ -43,12 +45,20 @@ fn burst_through(cluster: &Cluster, mishap: impl FnOnce()) {
     mishap();
     await_more();
     cluster.sh("touch stop");
-    submitters.into_iter().for_each(|submitter| assert_eq!(submitter.finish(), (Some(0), String::new(), String::new())));
-    let through_node = format!("export MUSTER_TIMEOUT=100 MUSTER_SOCKET={};", cluster.node_dir("n1").join("muster.sock").display());
+    submitters
+        .into_iter()
+        .for_each(|submitter| assert_eq!(submitter.finish(), (Some(0), String::new(), String::new())));
+    let through_node = format!(
+        "export MUSTER_TIMEOUT=100 MUSTER_SOCKET={};",
+        cluster.node_dir("n1").join("muster.sock").display()
+    );
     cluster.expect(&format!("{through_node} squeue -h"), "");
     assert_eq!(cluster.sh("sort ledger"), cluster.sh("sort sent"));
     assert_eq!(cluster.sh("sort -u ids | wc -l"), cluster.sh("wc -l < sent"));
-    assert_eq!(cluster.sh(&format!("{through_node} sacct -X -n -P -o State -j $(paste -sd, ids) | sort -u")), "COMPLETED");
+    assert_eq!(
+        cluster.sh(&format!("{through_node} sacct -X -n -P -o State -j $(paste -sd, ids) | sort -u")),
+        "COMPLETED"
+    );
 }
 
 #[test]
@@ -94,21 +104,30 @@ fn a_running_site_grows_to_three_and_replaces_members_and_keeps_its_jobs_and_plu
     cluster.sh(&format!("muster plugin load {} --set after=1000", file("admission")));
     let sockets = [(); 3].map(|()| std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
     let [second, third, fourth] = sockets.map(|socket| socket.local_addr().unwrap());
-    let members = format!("[controller.members]\ncontroller-2 = '{second}'\ncontroller-3 = '{third}'\ncontroller");
+    let members =
+        format!("[controller.members]\ncontroller-2 = '{second}'\ncontroller-3 = '{third}'\ncontroller");
     cluster.edit_config(|text| text.replace("[controller]\naddress", &members));
     cluster.resume();
     await_all_well(&cluster, 3);
 
     // The first loses its disk, and nothing compiled is left.
     cluster.kill(&["controller"]);
-    cluster.sh(&format!("cd {}/state; rm -r controller/store controller/store.made cache/*/*", cluster.dir().display()));
+    cluster.sh(&format!(
+        "cd {}/state; rm -r controller/store controller/store.made cache/*/*",
+        cluster.dir().display()
+    ));
     assert_contains(&cluster.sh("MUSTER_TIMEOUT=100 sbatch -H --wrap true 2>&1"), "this job was reviewed");
     cluster.resume();
     await_all_well(&cluster, 3);
 
-    cluster.edit_config(|text| text.replace(&format!("controller-2 = '{second}'"), &format!("controller-4 = '{fourth}'")));
+    cluster.edit_config(|text| {
+        text.replace(&format!("controller-2 = '{second}'"), &format!("controller-4 = '{fourth}'"))
+    });
     cluster.resume();
-    cluster.expect("MUSTER_TIMEOUT=100 muster status | grep -o '^controller[-0-9]*  ' | xargs", "controller controller-3 controller-4");
+    cluster.expect(
+        "MUSTER_TIMEOUT=100 muster status | grep -o '^controller[-0-9]*  ' | xargs",
+        "controller controller-3 controller-4",
+    );
     await_all_well(&cluster, 3);
     cluster.kill(&["controller-3"]);
     cluster.leader();
@@ -170,7 +189,9 @@ fn a_leader_that_is_cut_off_by_the_network_is_replaced_and_later_follows() {
         let mut command = network.muster(&format!("-{at}"), "musterd");
         command.args(["controller", "--name", NAMES[at], "--config"]).arg(cluster.dir().join("muster.toml"));
         let running = Background(Some(command.stderr(Stdio::null()).spawn().unwrap()));
-        expect("it holds its store", true, || cluster.dir().join("state").join(NAMES[at]).join("store.made").exists());
+        expect("it holds its store", true, || {
+            cluster.dir().join("state").join(NAMES[at]).join("store.made").exists()
+        });
         running
     };
     let _controllers = [0, 1, 2].map(start);

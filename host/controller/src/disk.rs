@@ -21,7 +21,8 @@ const KEPT_SNAPSHOTS: usize = 4;
 
 /// A file system that cannot say is taken to have room.
 fn free_mib(folder: &Path) -> u64 {
-    nix::sys::statvfs::statvfs(folder).map_or(u64::MAX, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()) >> 20)
+    nix::sys::statvfs::statvfs(folder)
+        .map_or(u64::MAX, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()) >> 20)
 }
 
 /// Keeps the reserve while there is room for it, and gives how much is free.
@@ -30,7 +31,8 @@ pub fn make_room(folder: &Path) -> u64 {
     if free < RESERVE_MIB / 2 {
         let _ = fs::remove_file(reserve);
     } else if free > 2 * RESERVE_MIB && !reserve.exists() {
-        let _ = File::create(reserve).map(|file| nix::fcntl::posix_fallocate(file, 0, (RESERVE_MIB << 20) as i64));
+        let _ = File::create(reserve)
+            .map(|file| nix::fcntl::posix_fallocate(file, 0, (RESERVE_MIB << 20) as i64));
     }
     free
 }
@@ -54,7 +56,12 @@ impl Disk {
 
     pub fn require(&mut self, least_mib: u64) -> Result<(), Refusal> {
         self.look();
-        let full = || format!("the controller's disk is nearly full: it has {} MiB free, and takes no new work below {least_mib}", self.free_mib);
+        let full = || {
+            format!(
+                "the controller's disk is nearly full: it has {} MiB free, and takes no new work below {least_mib}",
+                self.free_mib
+            )
+        };
         (self.free_mib >= least_mib).then_some(()).ok_or_else(|| RefusalCode::Limit.because(full()))
     }
 }
@@ -62,7 +69,8 @@ impl Disk {
 /// Oldest first, since they are named by their time.
 fn snapshots(folder: &Path) -> Vec<PathBuf> {
     let all = folder.join(SNAPSHOTS).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut all: Vec<_> = all.filter(|path| path.extension().is_some_and(|ending| ending == "backup")).collect();
+    let mut all: Vec<_> =
+        all.filter(|path| path.extension().is_some_and(|ending| ending == "backup")).collect();
     all.sort();
     all
 }
@@ -77,7 +85,11 @@ pub async fn take_snapshots(service: Arc<Service>) -> Option<()> {
         if !interval.is_zero() && last.is_none_or(|last| last.elapsed() >= interval) {
             last = Some(Instant::now());
             let (store, folder) = (service.store.clone(), folder.clone());
-            if let Err(error) = tokio::task::spawn_blocking(move || snapshot(&store, &folder, settings.min_free_mib)).await.ok()? {
+            if let Err(error) =
+                tokio::task::spawn_blocking(move || snapshot(&store, &folder, settings.min_free_mib))
+                    .await
+                    .ok()?
+            {
                 tracing::error!("cannot take a snapshot: {error}");
             }
         }
@@ -120,7 +132,10 @@ pub fn explain_panics(advice: String) {
     let usual = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if panic.location().is_some_and(|place| place.file().contains("/sled-")) {
-            eprintln!("musterd: error: the store is damaged: {}\n{advice}", panic.payload_as_str().unwrap_or("sled cannot read it"));
+            eprintln!(
+                "musterd: error: the store is damaged: {}\n{advice}",
+                panic.payload_as_str().unwrap_or("sled cannot read it")
+            );
             std::process::exit(1);
         }
         usual(panic);

@@ -1,8 +1,8 @@
 //! The thread that owns the core. Nothing leaves it before the writes up to it are durable.
 
+use crate::ControllerError;
 use crate::admission::Chain;
 use crate::crowd::Crowd;
-use crate::ControllerError;
 use crate::disk::Disk;
 use crate::events::Events;
 use crate::now;
@@ -217,7 +217,9 @@ impl Driver {
         let has_writes = !group.is_empty();
         self.disk.look();
         match &self.leadership {
-            None if has_writes => self.store.commit_group(group, || self.when_durable.drain(..).for_each(|release| release()))?,
+            None if has_writes => self
+                .store
+                .commit_group(group, || self.when_durable.drain(..).for_each(|release| release()))?,
             // Even a query is answered only by a leader that is sure to be one.
             Some(leadership) if has_writes || self.confirmed.is_none_or(|at| at.elapsed() > LEASE) => {
                 leadership.commit(group)?;

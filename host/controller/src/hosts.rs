@@ -125,7 +125,13 @@ async fn serve_host(connection: Connection, front: Arc<Front>) -> Result<(), Wir
     let peer = Arc::new(quic::peer(&connection)?);
     loop {
         let (send, receive) = connection.accept_bi().await?;
-        tokio::spawn(serve_stream(FrameWriter::new(send), FrameReader::new(receive), connection.clone(), peer.clone(), front.clone()));
+        tokio::spawn(serve_stream(
+            FrameWriter::new(send),
+            FrameReader::new(receive),
+            connection.clone(),
+            peer.clone(),
+            front.clone(),
+        ));
     }
 }
 
@@ -138,7 +144,10 @@ async fn serve_stream(
 ) -> Result<(), WireError> {
     let opening = reader.read().await.inspect_err(|error| {
         if let WireError::Version { theirs, ours } = error {
-            let reason = format!("{} speaks version {theirs} of the protocol, and this controller version {ours}", peer.name);
+            let reason = format!(
+                "{} speaks version {theirs} of the protocol, and this controller version {ours}",
+                peer.name
+            );
             tracing::error!("{reason}");
             connection.close(0u32.into(), reason.as_bytes());
         }

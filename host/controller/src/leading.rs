@@ -6,7 +6,9 @@ use crate::hosts::Front;
 use crate::plugins::{self, Faults, Plugins};
 use crate::requests::Service;
 use crate::worker::Worker;
-use crate::{ControllerError, Ending, Own, admission, events, failed, now, parse_config, planning, read_config};
+use crate::{
+    ControllerError, Ending, Own, admission, events, failed, now, parse_config, planning, read_config,
+};
 use muster_core::Core;
 use muster_model::config::Config;
 use muster_model::record::Write;
@@ -20,12 +22,17 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 /// For the reply to a reconfiguration, and the news of other controllers, to leave.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
-pub async fn lead(own: Own, leadership: Option<Leadership>, front: &Front) -> Result<Ending, ControllerError> {
+pub async fn lead(
+    own: Own,
+    leadership: Option<Leadership>,
+    front: &Front,
+) -> Result<Ending, ControllerError> {
     let serve = async {
         let leads = leadership.clone();
         // Not on this thread, which has to go on answering the other controllers.
         let loaded = tokio::task::spawn_blocking(move || load(own, leads)).await;
-        let (service, stopped) = loaded.map_err(|error| failed("cannot load the cluster's state")(error.into()))??;
+        let (service, stopped) =
+            loaded.map_err(|error| failed("cannot load the cluster's state")(error.into()))??;
         tokio::spawn(expire_history(service.users.core.clone()));
         tokio::spawn(crate::disk::take_snapshots(service.clone()));
         front.service.send_replace(Some(service.clone()));
@@ -53,14 +60,19 @@ pub async fn lead(own: Own, leadership: Option<Leadership>, front: &Front) -> Re
 
 /// Of several controllers, the one that takes over goes on as the last left off, whatever its own file says.
 fn config_in_force(own: &Own, is_one_of_several: bool) -> Result<(Config, String), ControllerError> {
-    let Some(text) = own.store.config()?.filter(|_| is_one_of_several) else { return read_config(&own.config_path) };
+    let Some(text) = own.store.config()?.filter(|_| is_one_of_several) else {
+        return read_config(&own.config_path);
+    };
     let mut config = parse_config(&text, &own.config_path)?;
     // Unless that is from when it was alone, and it has been restarted with others.
     match read_config(&own.config_path) {
         Ok(file) if config.controller.members.is_empty() => return Ok(file),
         Ok((file, own_text)) => {
             if own_text != text {
-                tracing::warn!("{} is not what was last applied, and counts only after `scontrol reconfigure`", own.config_path.display());
+                tracing::warn!(
+                    "{} is not what was last applied, and counts only after `scontrol reconfigure`",
+                    own.config_path.display()
+                );
             }
             (config.state_dir, config.controller.listen) = (file.state_dir, file.controller.listen);
         }
@@ -70,25 +82,32 @@ fn config_in_force(own: &Own, is_one_of_several: bool) -> Result<(Config, String
 }
 
 /// The receiver hears why the core stopped.
-fn load(own: Own, leadership: Option<Leadership>) -> Result<(Arc<Service>, oneshot::Receiver<ControllerError>), ControllerError> {
+fn load(
+    own: Own,
+    leadership: Option<Leadership>,
+) -> Result<(Arc<Service>, oneshot::Receiver<ControllerError>), ControllerError> {
     let (store, (config, text)) = (own.store.clone(), config_in_force(&own, leadership.is_some())?);
     let mut stored = store.load(now().minus_seconds(config.settings.keep_finished_seconds.max(60).into()))?;
     let roster = stored.roster.take();
     let own_uid = nix::unistd::geteuid();
-    if let Some(user) = nix::unistd::User::from_uid(own_uid).ok().flatten().filter(|_| stored.accounts.version == 0) {
+    if let Some(user) =
+        nix::unistd::User::from_uid(own_uid).ok().flatten().filter(|_| stored.accounts.version == 0)
+    {
         stored.accounts.enrol(&user.name);
     }
     let mut core = Core::load(config.clone(), stored, own_uid.as_raw(), now())?;
     core.save(Write::Config(text));
 
     let (faults, threads) = (Faults::default(), failed("cannot start a thread"));
-    let keeping = Keeping { store: store.clone(), leadership: leadership.clone(), disk: Disk::new(own.folder.clone()) };
+    let keeping =
+        Keeping { store: store.clone(), leadership: leadership.clone(), disk: Disk::new(own.folder.clone()) };
     let start_threads = || {
         let (handle, inbox) = Handle::new();
         let (planner, gave_way) = planning::start(handle.clone(), faults.clone())?;
         let admission = Worker::start("admission", admission::Chain::new(handle.clone(), faults.clone()))?;
         let events = events::Events::start(config.cluster.clone(), handle.clone(), faults.clone())?;
-        let users = plugins::Users { core: handle, planner, admission, events, nodes: plugins::Nodes::default() };
+        let users =
+            plugins::Users { core: handle, planner, admission, events, nodes: plugins::Nodes::default() };
         Ok((users.clone(), gave_way, Driver::start(core, keeping, users, inbox)?))
     };
     let (users, gave_way, mut stopped) = start_threads().map_err(threads)?;
@@ -96,7 +115,10 @@ fn load(own: Own, leadership: Option<Leadership>) -> Result<(Arc<Service>, onesh
     let plugins = plugins.map_err(|error| stopped.try_recv().unwrap_or(error))?;
     plugins.replace_those_that_give_way(gave_way).map_err(failed("cannot start a thread"))?;
     let members = watch::Sender::new(config.controller.all());
-    Ok((Arc::new(Service { own, store, plugins, users, leadership, members, estimates: Default::default() }), stopped))
+    Ok((
+        Arc::new(Service { own, store, plugins, users, leadership, members, estimates: Default::default() }),
+        stopped,
+    ))
 }
 
 async fn expire_history(core: Handle) {

@@ -11,8 +11,8 @@ mod driver;
 mod events;
 mod groups;
 mod hosts;
-mod leading;
 mod insight;
+mod leading;
 mod listing;
 mod planning;
 mod plugins;
@@ -108,7 +108,10 @@ pub fn run(config_path: &Path, name: &str) -> Result<Ending, ControllerError> {
     let config_path = std::path::absolute(config_path).map_err(failed(config_path.display()))?;
     let (config, _) = read_config(&config_path)?;
     let advice = disk::how_to_restore(&config, &config_path, name);
-    let io = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed("cannot start tokio"))?;
+    let io = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(failed("cannot start tokio"))?;
     let outcome = io.block_on(async {
         let mut term = signal(SignalKind::terminate()).map_err(failed("cannot catch signals"))?;
         tokio::select! {
@@ -125,18 +128,30 @@ pub fn run(config_path: &Path, name: &str) -> Result<Ending, ControllerError> {
             tracing::warn!("{cause}");
             Ok(Ending::StartAfresh)
         }
-        Err(ControllerError::Store(cause)) if cause.is_damage() => Err(ControllerError::Damaged { cause: cause.to_string(), advice }),
-        Err(ControllerError::Load(cause)) => Err(ControllerError::Damaged { cause: cause.to_string(), advice }),
+        Err(ControllerError::Store(cause)) if cause.is_damage() => {
+            Err(ControllerError::Damaged { cause: cause.to_string(), advice })
+        }
+        Err(ControllerError::Load(cause)) => {
+            Err(ControllerError::Damaged { cause: cause.to_string(), advice })
+        }
         other => other,
     }
 }
 
-async fn serve(config_path: PathBuf, config: Config, name: &str, advice: &str) -> Result<Ending, ControllerError> {
+async fn serve(
+    config_path: PathBuf,
+    config: Config,
+    name: &str,
+    advice: &str,
+) -> Result<Ending, ControllerError> {
     let (folder, members) = (config.controller_dir(name), config.controller.all());
     let address = members.get(name).ok_or_else(|| ControllerError::Unknown(name.into()))?;
     let credentials = Arc::new(Credentials::load(&folder)?);
     if credentials.holder().name != name {
-        return Err(ControllerError::Certificate { name: name.into(), certified: credentials.holder().name.clone() });
+        return Err(ControllerError::Certificate {
+            name: name.into(),
+            certified: credentials.holder().name.clone(),
+        });
     }
     let relay = Relay::new(credentials.clone());
     relay.advertise(address.clone());
@@ -157,7 +172,11 @@ async fn serve(config_path: PathBuf, config: Config, name: &str, advice: &str) -
     });
 
     let resolve = || address.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound.into());
-    let bound = config.controller.listen.map_or_else(resolve, Ok).map_err(failed(format!("cannot resolve {address}")))?;
+    let bound = config
+        .controller
+        .listen
+        .map_or_else(resolve, Ok)
+        .map_err(failed(format!("cannot resolve {address}")))?;
     let socket = own.folder.join(SOCKET);
     tokio::spawn(hosts::serve_hosts(quic::listen(bound, &credentials)?, front.clone()));
     tokio::spawn(hosts::serve_local(local::bind(&socket).map_err(failed(socket.display()))?, front.clone()));
@@ -172,7 +191,13 @@ async fn serve(config_path: PathBuf, config: Config, name: &str, advice: &str) -
 }
 
 /// Until this controller is elected, it keeps track of the others, and has their plugins compiled.
-async fn follow(own: &Own, config: &Config, replica: &Replica, front: &Front, credentials: Arc<Credentials>) -> Result<Leadership, ControllerError> {
+async fn follow(
+    own: &Own,
+    config: &Config,
+    replica: &Replica,
+    front: &Front,
+    credentials: Arc<Credentials>,
+) -> Result<Leadership, ControllerError> {
     let standby = plugins::Standby::start(&config.cache_dir(), own.store.clone())?;
     let keep_up = async {
         let mut last_text = None;
@@ -183,7 +208,11 @@ async fn follow(own: &Own, config: &Config, replica: &Replica, front: &Front, cr
                 let mut members = applied.as_ref().unwrap_or(config).controller.all();
                 front.addresses.send_replace(members.values().cloned().collect());
                 members.remove(&own.name);
-                front.others.send_replace(Some(Arc::new(Controllers::new(members.into_values().collect(), true, credentials.clone()))));
+                front.others.send_replace(Some(Arc::new(Controllers::new(
+                    members.into_values().collect(),
+                    true,
+                    credentials.clone(),
+                ))));
                 last_text = text;
             }
             standby.catch_up().await;

@@ -79,7 +79,10 @@ impl Service {
                 ordered.flatten().map(|step| Reply::Step(Box::new(step)))
             }
             Request::Here => Ok(self.own.relay.here()),
-            Request::Status => core.ask(|driver| driver.core.config().cluster.clone()).await.map(|name| Reply::Status(self.status(name))),
+            Request::Status => core
+                .ask(|driver| driver.core.config().cluster.clone())
+                .await
+                .map(|name| Reply::Status(self.status(name))),
             Request::Backup => self.backup(caller, out).await?,
             Request::Adopt { .. } => Err(RefusalCode::Invalid.because("this socket is not a node's")),
             Request::Dial(_) => Err(RefusalCode::Invalid.because("only a host's own daemon dials for it")),
@@ -136,8 +139,14 @@ impl Service {
         Status { cluster, leader, term, controllers }
     }
 
-    async fn backup(&self, caller: User, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> crate::steps::Served {
-        crate::steps::or_refuse!(self.users.core.ask(move |driver| driver.core.require_admin(&caller)).await.flatten());
+    async fn backup(
+        &self,
+        caller: User,
+        out: &mut FrameWriter<impl AsyncWrite + Unpin>,
+    ) -> crate::steps::Served {
+        crate::steps::or_refuse!(
+            self.users.core.ask(move |driver| driver.core.require_admin(&caller)).await.flatten()
+        );
         let store = self.store.clone();
         let mut pieces = muster_wire::Pieces::of(move |out| store.dump(out));
         while let Some(piece) = crate::steps::or_refuse!(pieces.next().await.map_err(internal)) {

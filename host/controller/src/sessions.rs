@@ -223,7 +223,8 @@ impl Sessions {
             plugins,
         };
         let members = &core.config().controller.members;
-        let controllers = (members.len() > 1).then(|| ToNode::Controllers(members.values().cloned().collect()));
+        let controllers =
+            (members.len() > 1).then(|| ToNode::Controllers(members.values().cloned().collect()));
         if let Some(unsent) = self.unsent(id) {
             unsent.extend(controllers.into_iter().chain([ToNode::Setup(Box::new(setup))]));
         }

@@ -213,11 +213,17 @@ impl Core {
     /// Whether a checked configuration may replace the running one.
     pub fn check_config(&self, config: &Config) -> Result<(), Refusal> {
         let old = &self.cluster.config;
-        if (&old.cluster, &old.state_dir, old.controller.listen) != (&config.cluster, &config.state_dir, config.controller.listen) {
-            return Err(RefusalCode::Invalid.because("cluster, state_dir and controller.listen change only when the controller restarts"));
+        if (&old.cluster, &old.state_dir, old.controller.listen)
+            != (&config.cluster, &config.state_dir, config.controller.listen)
+        {
+            return Err(RefusalCode::Invalid.because(
+                "cluster, state_dir and controller.listen change only when the controller restarts",
+            ));
         }
         let (before, after) = (old.controller.all(), config.controller.all());
-        if let Some(name) = after.keys().find(|&name| before.get(name).is_some_and(|address| *address != after[name])) {
+        if let Some(name) =
+            after.keys().find(|&name| before.get(name).is_some_and(|address| *address != after[name]))
+        {
             let advice = if before.len() == 1 { "restart it" } else { "add it under another name" };
             return Err(RefusalCode::Invalid.because(format!("to give {name} another address, {advice}")));
         }

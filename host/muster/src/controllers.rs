@@ -29,11 +29,19 @@ pub fn status(as_json: bool) -> Result<()> {
     };
     let Status { cluster, leader, controllers, .. } = &status;
     let row = |ControllerView { name, address, role, behind }: &ControllerView| {
-        [name.clone(), address.clone(), format!("{role:?}").to_lowercase(), behind.map_or("-".into(), |groups| groups.to_string())]
+        [
+            name.clone(),
+            address.clone(),
+            format!("{role:?}").to_lowercase(),
+            behind.map_or("-".into(), |groups| groups.to_string()),
+        ]
     };
     let text = match as_json {
         true => serde_json::to_string_pretty(&status)? + "\n",
-        false => format!("{leader} leads {cluster}.\n\n{}", table(["NAME", "ADDRESS", "ROLE", "BEHIND"], controllers.iter().map(row))),
+        false => format!(
+            "{leader} leads {cluster}.\n\n{}",
+            table(["NAME", "ADDRESS", "ROLE", "BEHIND"], controllers.iter().map(row))
+        ),
     };
     Ok(std::io::stdout().write_all(text.as_bytes())?)
 }

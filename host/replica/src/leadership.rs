@@ -52,7 +52,10 @@ impl Leadership {
             Some(fatal) => raft_error(fatal),
             None => ReplicaError::Deposed("a write was turned away".into()),
         })?;
-        was_applied.data.then_some(()).ok_or_else(|| ReplicaError::Deposed("another has led meanwhile".into()))
+        was_applied
+            .data
+            .then_some(())
+            .ok_or_else(|| ReplicaError::Deposed("another has led meanwhile".into()))
     }
 
     pub async fn lost(&self) -> ReplicaError {

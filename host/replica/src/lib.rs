@@ -109,11 +109,20 @@ impl Replica {
         let id = store.mark(ID)?.unwrap_or_else(|| fastrand::u64(..));
         set_mark(&store, ID, &id)?;
         let origin = Mutex::new(store.mark(ORIGIN)?);
-        let own = Arc::new(Identity { id, member, origin, store: store.clone(), credentials, folder: folder.into() });
+        let own = Arc::new(Identity {
+            id,
+            member,
+            origin,
+            store: store.clone(),
+            credentials,
+            folder: folder.into(),
+        });
         let network = Network::new(own.clone());
         machine::finish_install(&own)?;
         if own.origin.lock().is_none() && store.is_in_use() {
-            if let Some((name, _)) = network.survey(&members).await.into_iter().find(|(_, other)| other.origin.is_some()) {
+            if let Some((name, _)) =
+                network.survey(&members).await.into_iter().find(|(_, other)| other.origin.is_some())
+            {
                 return Err(ReplicaError::Apart(name));
             }
             machine::seed(&own)?;
@@ -131,7 +140,9 @@ impl Replica {
             ..Default::default()
         };
         let (config, log) = (Arc::new(config.validate().map_err(raft_error)?), log::Log::open(store)?);
-        let raft = Raft::new(id, config, network.clone(), log, machine::Machine::open(own.clone())?).await.map_err(raft_error)?;
+        let raft = Raft::new(id, config, network.clone(), log, machine::Machine::open(own.clone())?)
+            .await
+            .map_err(raft_error)?;
         let replica = Self { raft, network };
         if members.keys().next() == Some(&own.member.name) {
             tokio::spawn(replica.clone().found_if_all_are_new(members));
@@ -147,7 +158,11 @@ impl Replica {
             let is_new = |standing: &Standing| standing.origin.is_none() && !standing.is_in_use;
             // Its own id serves as the origin, so that it can finish this after a crash.
             if others.len() + 1 == members.len() && others.values().all(is_new) && own.adopt(own.id)? {
-                return self.raft.initialize(BTreeMap::from([(own.id, own.member.clone())])).await.map_err(raft_error);
+                return self
+                    .raft
+                    .initialize(BTreeMap::from([(own.id, own.member.clone())]))
+                    .await
+                    .map_err(raft_error);
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }

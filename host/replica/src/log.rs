@@ -47,20 +47,29 @@ impl Log {
                 }
                 let outcome = written.commit_group(all, || waiting.drain(..).for_each(|done| done(Ok(()))));
                 if let Err(error) = outcome {
-                    return waiting.into_iter().for_each(|done| done(Err(io::Error::other(error.to_string()))));
+                    return waiting
+                        .into_iter()
+                        .for_each(|done| done(Err(io::Error::other(error.to_string()))));
                 }
             }
         })?;
         Ok(Self { held: Arc::new(held.into()), writer, store })
     }
 
-    fn write(&self, fill: impl FnOnce(&mut Group, &mut Held) -> Result<(), StoreError>, done: Done) -> io::Result<()> {
+    fn write(
+        &self,
+        fill: impl FnOnce(&mut Group, &mut Held) -> Result<(), StoreError>,
+        done: Done,
+    ) -> io::Result<()> {
         let mut group = Group::default();
         fill(&mut group, &mut self.held.lock()).map_err(io::Error::other)?;
         self.writer.send((group, done)).map_err(|_| io::Error::other("the store has failed"))
     }
 
-    async fn write_now(&self, fill: impl FnOnce(&mut Group, &mut Held) -> Result<(), StoreError>) -> io::Result<()> {
+    async fn write_now(
+        &self,
+        fill: impl FnOnce(&mut Group, &mut Held) -> Result<(), StoreError>,
+    ) -> io::Result<()> {
         let (done, written) = oneshot::channel();
         self.write(fill, Box::new(|outcome| drop(done.send(outcome))))?;
         written.await.map_err(io::Error::other)?
@@ -68,22 +77,36 @@ impl Log {
 }
 
 fn remove(group: &mut Group, held: &mut Held, range: impl RangeBounds<u64>) -> Result<(), StoreError> {
-    held.entries.extract_if(range, |_, _| true).try_for_each(|(index, _)| group.set_log_entry::<()>(index, None))
+    held.entries
+        .extract_if(range, |_, _| true)
+        .try_for_each(|(index, _)| group.set_log_entry::<()>(index, None))
 }
 
 impl RaftLogReader<Types> for Log {
-    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + OptionalSend>(&mut self, range: R) -> io::Result<Vec<Entry>> {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + OptionalSend>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<Entry>> {
         Ok(self.held.lock().entries.range(range).map(|(_, entry)| entry.clone()).collect())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let mut bytes = 0;
         let has_room = |entry: &&Entry| {
-            let size = if let EntryPayload::Normal(command) = &entry.payload { command.group.bytes() } else { 0 };
+            let size =
+                if let EntryPayload::Normal(command) = &entry.payload { command.group.bytes() } else { 0 };
             bytes += size;
             bytes - size < BATCH_BYTES
         };
-        Ok(self.held.lock().entries.range(start..end).map(|(_, entry)| entry).take_while(has_room).cloned().collect())
+        Ok(self
+            .held
+            .lock()
+            .entries
+            .range(start..end)
+            .map(|(_, entry)| entry)
+            .take_while(has_room)
+            .cloned()
+            .collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -96,7 +119,10 @@ impl RaftLogStorage<Types> for Log {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let Held { entries, purged, .. } = &*self.held.lock();
-        Ok(LogState { last_purged_log_id: *purged, last_log_id: entries.values().next_back().map(|entry| entry.log_id).or(*purged) })
+        Ok(LogState {
+            last_purged_log_id: *purged,
+            last_log_id: entries.values().next_back().map(|entry| entry.log_id).or(*purged),
+        })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -130,6 +156,9 @@ impl RaftLogStorage<Types> for Log {
         // What these entries wrote has to last without them.
         let store = self.store.clone();
         tokio::task::spawn_blocking(move || store.sync()).await?.map_err(io::Error::other)?;
-        self.write_now(|group, held| remove(group, held, ..=last.index).and(group.set_mark(PURGED, held.purged.insert(last)))).await
+        self.write_now(|group, held| {
+            remove(group, held, ..=last.index).and(group.set_mark(PURGED, held.purged.insert(last)))
+        })
+        .await
     }
 }

@@ -42,9 +42,16 @@ fn set_applied(group: &mut Group, applied: &Applied) -> Result<(), StoreError> {
 pub fn seed(own: &Identity) -> Result<(), StoreError> {
     let vote = Vote::new(1, own.id);
     let first = Some(LogId::new(vote.leader_id, 1));
-    let members = Membership::new(vec![BTreeSet::from([own.id])], BTreeMap::from([(own.id, own.member.clone())]));
+    let members =
+        Membership::new(vec![BTreeSet::from([own.id])], BTreeMap::from([(own.id, own.member.clone())]));
     let mut group = Group::default();
-    set_applied(&mut group, &Applied { last_log_id: first, last_membership: StoredMembership::new(first, members.map_err(io::Error::other)?) })?;
+    set_applied(
+        &mut group,
+        &Applied {
+            last_log_id: first,
+            last_membership: StoredMembership::new(first, members.map_err(io::Error::other)?),
+        },
+    )?;
     group.set_mark(log::VOTE, &vote)?;
     group.set_mark(log::PURGED, &first)?;
     group.set_mark(ORIGIN, own.origin.lock().insert(own.id))?;
@@ -66,7 +73,8 @@ pub fn finish_install(own: &Identity) -> Result<(), StoreError> {
 
 impl Machine {
     pub fn open(own: Arc<Identity>) -> Result<Self, StoreError> {
-        let (last_log_id, members) = (own.store.mark::<Option<LogId>>(APPLIED)?.flatten(), own.store.mark(MEMBERS)?);
+        let (last_log_id, members) =
+            (own.store.mark::<Option<LogId>>(APPLIED)?.flatten(), own.store.mark(MEMBERS)?);
         Ok(Self { applied: Applied { last_log_id, last_membership: members.unwrap_or_default() }, own })
     }
 
@@ -100,7 +108,9 @@ impl RaftStateMachine<Types> for Machine {
             let write = || {
                 let mut group = Group::default();
                 match entry.payload {
-                    EntryPayload::Normal(command) if command.term == id.leader_id.term => group = command.group,
+                    EntryPayload::Normal(command) if command.term == id.leader_id.term => {
+                        group = command.group
+                    }
                     EntryPayload::Normal(_) => is_void = true,
                     EntryPayload::Membership(members) => {
                         self.applied.last_membership = StoredMembership::new(Some(id), members);
@@ -126,7 +136,9 @@ impl RaftStateMachine<Types> for Machine {
     async fn install_snapshot(&mut self, applied: &Applied, (): ()) -> io::Result<()> {
         self.applied = applied.clone();
         let Self { own, applied } = self.clone();
-        let install = move || crate::set_mark(&own.store, INSTALLING, &Some(applied)).and_then(|()| finish_install(&own));
+        let install = move || {
+            crate::set_mark(&own.store, INSTALLING, &Some(applied)).and_then(|()| finish_install(&own))
+        };
         tokio::task::spawn_blocking(install).await?.map_err(io::Error::other)
     }
 

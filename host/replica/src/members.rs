@@ -41,10 +41,16 @@ impl Leadership {
         let mut seen = self.seen();
         // Of two stores with one name, the one that is joining is the one that is there.
         seen.sort_by_key(|seen| seen.role == ControllerRole::Joining);
-        let unreached = wanted.iter().map(|(name, address)| (name.clone(), (address.clone(), ControllerRole::Joining, None)));
-        let known = seen.into_iter().map(|Seen { member, role, behind, .. }| (member.name, (member.address, role, behind)));
+        let unreached = wanted
+            .iter()
+            .map(|(name, address)| (name.clone(), (address.clone(), ControllerRole::Joining, None)));
+        let known = seen
+            .into_iter()
+            .map(|Seen { member, role, behind, .. }| (member.name, (member.address, role, behind)));
         let all: BTreeMap<_, _> = unreached.chain(known).collect();
-        all.into_iter().map(|(name, (address, role, behind))| ControllerView { name, address, role, behind }).collect()
+        all.into_iter()
+            .map(|(name, (address, role, behind))| ControllerView { name, address, role, behind })
+            .collect()
     }
 
     fn seen(&self) -> Vec<Seen> {
@@ -59,7 +65,8 @@ impl Leadership {
                     true => ControllerRole::Silent,
                 };
                 let has = metrics.replication.as_ref().and_then(|all| *all.get(&id)?);
-                let behind = has.zip(metrics.last_log_index).map(|(has, last)| last.saturating_sub(has.index));
+                let behind =
+                    has.zip(metrics.last_log_index).map(|(has, last)| last.saturating_sub(has.index));
                 Seen { id, member: member.clone(), role, behind }
             };
             members.nodes().map(see).collect()
@@ -69,8 +76,13 @@ impl Leadership {
     async fn step_towards(&self, wanted: &BTreeMap<String, String>) -> Result<(), ReplicaError> {
         let (raft, network, seen) = (&self.replica.raft, &self.replica.network, self.seen());
         let is_well = |seen: &Seen| matches!(seen.role, ControllerRole::Leader | ControllerRole::Follower);
-        let is_joint = self.replica.metrics(|metrics| metrics.membership_config.membership().get_joint_config().len() > 1);
-        if !is_joint && seen.len() == wanted.len() && seen.iter().all(|seen| is_well(seen) && wanted.contains_key(&seen.member.name)) {
+        let is_joint = self
+            .replica
+            .metrics(|metrics| metrics.membership_config.membership().get_joint_config().len() > 1);
+        if !is_joint
+            && seen.len() == wanted.len()
+            && seen.iter().all(|seen| is_well(seen) && wanted.contains_key(&seen.member.name))
+        {
             return Ok(());
         }
         let (answered, origin) = (network.survey(wanted).await, *network.own.origin.lock());
@@ -85,23 +97,32 @@ impl Leadership {
             }
         }
         let is_current = |seen: &&Seen| {
-            wanted.contains_key(&seen.member.name) && answered.get(&seen.member.name).is_none_or(|standing| standing.id == seen.id)
+            wanted.contains_key(&seen.member.name)
+                && answered.get(&seen.member.name).is_none_or(|standing| standing.id == seen.id)
         };
         let is_ready = |seen: &&Seen| {
-            seen.role != ControllerRole::Joining || answered.contains_key(&seen.member.name) && seen.behind.is_some_and(|behind| behind <= CAUGHT_UP)
+            seen.role != ControllerRole::Joining
+                || answered.contains_key(&seen.member.name)
+                    && seen.behind.is_some_and(|behind| behind <= CAUGHT_UP)
         };
         let ids = |seen: &mut dyn Iterator<Item = &Seen>| seen.map(|seen| seen.id).collect::<BTreeSet<_>>();
         let voters = ids(&mut seen.iter().filter(|seen| seen.role != ControllerRole::Joining));
         let next = ids(&mut seen.iter().filter(is_current).filter(is_ready));
         let stale = &ids(&mut seen.iter().filter(|seen| !is_current(seen))) - &voters;
-        let present = seen.iter().filter(|seen| next.contains(&seen.id) && (is_well(seen) || answered.contains_key(&seen.member.name)));
+        let present = seen.iter().filter(|seen| {
+            next.contains(&seen.id) && (is_well(seen) || answered.contains_key(&seen.member.name))
+        });
         // Nobody leaves before all who replace them are ready, and two would be less sure than one.
-        let is_sound = 2 * present.count() > next.len() && (next.len() == wanted.len() || next.is_superset(&voters) && next.len() > 2);
+        let is_sound = 2 * present.count() > next.len()
+            && (next.len() == wanted.len() || next.is_superset(&voters) && next.len() > 2);
         if !stale.is_empty() {
             raft.change_membership(ChangeMembers::RemoveNodes(stale), false).await.map_err(raft_error)?;
         } else if is_sound && (is_joint || next != voters) {
             raft.change_membership(next, false).await.map_err(raft_error)?;
-            tracing::info!("the controllers are now {}", self.seen().iter().map(|seen| &*seen.member.name).collect::<Vec<_>>().join(", "));
+            tracing::info!(
+                "the controllers are now {}",
+                self.seen().iter().map(|seen| &*seen.member.name).collect::<Vec<_>>().join(", ")
+            );
         }
         Ok(())
     }

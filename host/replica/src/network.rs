@@ -7,7 +7,10 @@ use muster_store::{FORMAT, Store};
 use muster_wire::{FrameReader, FrameWriter, Opening, Pieces, Scope, WireError, quic};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
-use openraft::raft::{AppendEntriesRequest, AppendError, ConflictHint, AppendResult, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::raft::{
+    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, VoteRequest,
+    VoteResponse,
+};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
 use serde::de::DeserializeOwned;
@@ -45,7 +48,9 @@ impl Appended {
     fn of(result: AppendResult<Types>) -> Self {
         match result {
             Ok(last) => Self::UpTo(last),
-            Err(AppendError::Conflict { log_id, hint }) => Self::Conflict(log_id, hint.map(|hint| hint.log_ids)),
+            Err(AppendError::Conflict { log_id, hint }) => {
+                Self::Conflict(log_id, hint.map(|hint| hint.log_ids))
+            }
             Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote),
         }
     }
@@ -53,7 +58,9 @@ impl Appended {
     fn result(self) -> AppendResult<Types> {
         match self {
             Self::UpTo(last) => Ok(last),
-            Self::Conflict(log_id, hint) => Err(AppendError::Conflict { log_id, hint: hint.map(ConflictHint::new) }),
+            Self::Conflict(log_id, hint) => {
+                Err(AppendError::Conflict { log_id, hint: hint.map(ConflictHint::new) })
+            }
             Self::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
         }
     }
@@ -90,7 +97,10 @@ pub struct Line {
 
 struct Exchange(FrameWriter<SendStream>, FrameReader<RecvStream>);
 
-async fn in_time<T>(patience: Duration, work: impl Future<Output = Result<T, WireError>>) -> Result<T, ReplicaError> {
+async fn in_time<T>(
+    patience: Duration,
+    work: impl Future<Output = Result<T, WireError>>,
+) -> Result<T, ReplicaError> {
     Ok(timeout(patience, work).await.map_err(io::Error::from)??)
 }
 
@@ -141,7 +151,9 @@ impl Network {
                 match network.exchange(&address, None, ask).await {
                     Ok(standing) if standing.name == name => return Some((name, standing)),
                     Ok(standing) => tracing::error!("{address} is {}, and should be {name}", standing.name),
-                    Err(error @ ReplicaError::Refused(_)) => tracing::error!("{name} refuses this controller: {error}"),
+                    Err(error @ ReplicaError::Refused(_)) => {
+                        tracing::error!("{name} refuses this controller: {error}")
+                    }
                     Err(_) => {}
                 }
                 None
@@ -157,11 +169,14 @@ impl Network {
         to: Option<u64>,
         work: impl AsyncFnOnce(Exchange) -> Result<T, ReplicaError>,
     ) -> Result<T, ReplicaError> {
-        let pooled = self.pool.lock().get(address).filter(|connection| connection.close_reason().is_none()).cloned();
+        let pooled =
+            self.pool.lock().get(address).filter(|connection| connection.close_reason().is_none()).cloned();
         let connection = match pooled {
             Some(connection) => connection,
             None => {
-                let fresh = in_time(DIAL_PATIENCE, quic::dial(address, Scope::Controller, &self.own.credentials)).await?;
+                let fresh =
+                    in_time(DIAL_PATIENCE, quic::dial(address, Scope::Controller, &self.own.credentials))
+                        .await?;
                 self.pool.lock().insert(address.into(), fresh.clone());
                 fresh
             }
@@ -199,22 +214,37 @@ impl Line {
             exchange.send(&call).await?;
             exchange.answer(PATIENCE).await
         };
-        self.network.exchange(&self.address, Some(self.id), work).await.map_err(|error| Unreachable::new(&error).into())
+        self.network
+            .exchange(&self.address, Some(self.id), work)
+            .await
+            .map_err(|error| Unreachable::new(&error).into())
     }
 }
 
 impl RaftNetworkV2<Types> for Line {
     type SnapshotData = ();
 
-    async fn append_entries(&mut self, request: AppendEntriesRequest<Types>, _: RPCOption) -> Result<AppendResult<Types>, RPCError<Types>> {
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
         self.call(Call::Append(request)).await.map(Appended::result)
     }
 
-    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.call(Call::Vote(request)).await
     }
 
-    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.call(Call::PreVote(request)).await
     }
 
@@ -245,19 +275,28 @@ impl RaftNetworkV2<Types> for Line {
 
 impl Replica {
     /// Serves [`Opening::Replication`] from a host whose certificate is a controller's.
-    pub async fn serve(&self, writer: FrameWriter<SendStream>, mut reader: FrameReader<RecvStream>) -> Result<(), ReplicaError> {
+    pub async fn serve(
+        &self,
+        writer: FrameWriter<SendStream>,
+        mut reader: FrameReader<RecvStream>,
+    ) -> Result<(), ReplicaError> {
         let Envelope { format, to } = reader.read().await?.ok_or(WireError::Truncated)?;
         let (own, mut exchange) = (&self.network.own, Exchange(writer, reader));
         let name = &own.member.name;
         let refusal = match to {
-            _ if format > FORMAT => format!("the caller's store has format {format}, and {name} reads only up to {FORMAT}"),
+            _ if format > FORMAT => {
+                format!("the caller's store has format {format}, and {name} reads only up to {FORMAT}")
+            }
             None => {
                 let origin = *own.origin.lock();
-                let standing = Standing { name: name.clone(), id: own.id, origin, is_in_use: own.store.is_in_use() };
+                let standing =
+                    Standing { name: name.clone(), id: own.id, origin, is_in_use: own.store.is_in_use() };
                 return exchange.send(&Ok::<_, ()>(standing)).await;
             }
             Some((id, _)) if id != own.id => format!("{name} has another store than it had"),
-            Some((_, origin)) if !own.adopt(origin)? => format!("{name} belongs to another group of controllers"),
+            Some((_, origin)) if !own.adopt(origin)? => {
+                format!("{name} belongs to another group of controllers")
+            }
             Some(_) => return self.answer(exchange).await,
         };
         exchange.send(&Err::<(), _>(refusal)).await
@@ -268,7 +307,9 @@ impl Replica {
             outcome.map_err(|error| error.to_string())
         }
         match exchange.receive(PATIENCE).await? {
-            Call::Append(request) => exchange.send(&worded(self.raft.append_entries(request).await.map(Appended::of))).await,
+            Call::Append(request) => {
+                exchange.send(&worded(self.raft.append_entries(request).await.map(Appended::of))).await
+            }
             Call::Vote(request) => exchange.send(&worded(self.raft.vote(request).await)).await,
             Call::PreVote(request) => exchange.send(&worded(self.raft.pre_vote(request).await)).await,
             Call::Install(vote, meta) => {
@@ -282,7 +323,11 @@ impl Replica {
                     Ok::<_, ReplicaError>(std::fs::File::open(&own.folder)?.sync_all()?)
                 };
                 tokio::task::spawn_blocking(keep).await.map_err(raft_error)??;
-                exchange.send(&worded(self.raft.install_full_snapshot(vote, Snapshot { meta, snapshot: () }).await)).await
+                exchange
+                    .send(&worded(
+                        self.raft.install_full_snapshot(vote, Snapshot { meta, snapshot: () }).await,
+                    ))
+                    .await
             }
         }
     }

@@ -37,7 +37,10 @@ impl Store {
     }
 
     /// Hands over each block, and fails unless the dump is whole.
-    pub fn read_dump(mut dump: impl Read, mut take: impl FnMut(Group) -> Result<(), StoreError>) -> Result<(), StoreError> {
+    pub fn read_dump(
+        mut dump: impl Read,
+        mut take: impl FnMut(Group) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         let bad = |cause: &str| StoreError::Backup(cause.into());
         let mut read = |length: u32| {
             let mut bytes = Vec::new();
@@ -50,7 +53,9 @@ impl Store {
         let mut whole = |length| read(length)?.ok_or_else(|| bad("it is cut short"));
         let number = |bytes: Vec<u8>| bytes.iter().fold(0, |number, &byte| number << 8 | u32::from(byte));
         if let format @ NEWER.. = number(whole(4)?) {
-            return Err(StoreError::Backup(format!("it has format {format}, and this release reads only up to {FORMAT}")));
+            return Err(StoreError::Backup(format!(
+                "it has format {format}, and this release reads only up to {FORMAT}"
+            )));
         }
         loop {
             let (length, checksum) = (number(whole(4)?), number(whole(4)?));

@@ -4,11 +4,11 @@
 
 mod dump;
 mod history;
-mod local;
-mod restore;
 mod journal;
 mod keys;
+mod local;
 mod plugin_files;
+mod restore;
 mod tree;
 
 pub use plugin_files::PluginFiles;
@@ -77,7 +77,9 @@ impl Store {
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
         // Beside the folder, so that a store which has been emptied or lost is not taken for a new one.
         let witness = folder.with_extension("made");
-        let lost = || StoreError::Damaged(format!("it is empty, though {} says that it was in use", witness.display()));
+        let lost = || {
+            StoreError::Damaged(format!("it is empty, though {} says that it was in use", witness.display()))
+        };
         if witness.exists() && !folder.exists() {
             return Err(lost());
         }
@@ -132,7 +134,9 @@ impl Store {
                 Write::Partitions(updates) => group.put(Key::of(Kind::Partitions), Some(&updates))?,
                 Write::Roster(roster) => group.put(Key::of(Kind::Roster), Some(&roster))?,
                 Write::Config(text) => group.put(Key::of(Kind::Config), Some(&text))?,
-                Write::Component { digest, piece, bytes } => group.put(pieces_of(digest).u32(piece), bytes.as_ref())?,
+                Write::Component { digest, piece, bytes } => {
+                    group.put(pieces_of(digest).u32(piece), bytes.as_ref())?
+                }
                 Write::PluginValue { plugin, key, value } => {
                     let place = values_of(&plugin, 0).bytes(key.as_bytes());
                     group.put(place, value.map(|value| (key, value)).as_ref())?

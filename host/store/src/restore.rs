@@ -38,7 +38,10 @@ pub fn restore(backup: impl Read, folder: &Path, now: Timestamp) -> Result<Resto
             (job.reason, job.note) = (Reason::HeldByAdmin, Some(NOTE.into()));
         }
         // A node that no longer knows the run must not be taken never to have had it.
-        job.allocation.iter_mut().flat_map(|allocation| &mut allocation.nodes).for_each(|share| share.keeper = 0);
+        job.allocation
+            .iter_mut()
+            .flat_map(|allocation| &mut allocation.nodes)
+            .for_each(|share| share.keeper = 0);
         Write::Job(job.id, Some(Arc::new(job)))
     };
     let mut jobs = jobs.into_iter().map(hold).peekable();

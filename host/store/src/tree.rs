@@ -281,7 +281,9 @@ impl Tree {
     fn whole<'a>(&self, key: &[u8], head: &'a [u8]) -> Result<Cow<'a, [u8]>, StoreError> {
         let mut whole = Vec::new();
         for number in 0..piece_count(head) {
-            whole.extend_from_slice(&self.db.get(piece_key(key, number))?.ok_or_else(|| damaged(key, "a piece is missing"))?);
+            whole.extend_from_slice(
+                &self.db.get(piece_key(key, number))?.ok_or_else(|| damaged(key, "a piece is missing"))?,
+            );
         }
         Ok(if whole.is_empty() { head.into() } else { whole.into() })
     }

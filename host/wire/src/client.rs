@@ -57,12 +57,25 @@ impl Client {
 
     pub fn at(path: impl Into<PathBuf>) -> Self {
         let (path, patience) = (path.into(), DEFAULT_PATIENCE);
-        Self { path, others: Vec::new(), patience, stream: None, replies_due: false, buffer: Vec::new(), unread: 0..0 }
+        Self {
+            path,
+            others: Vec::new(),
+            patience,
+            stream: None,
+            replies_due: false,
+            buffer: Vec::new(),
+            unread: 0..0,
+        }
     }
 
     /// Another client, which takes over the open connection.
     pub fn split_off(&mut self) -> Self {
-        Self { stream: self.stream.take(), replies_due: self.replies_due, others: self.others.clone(), ..Self::at(&self.path) }
+        Self {
+            stream: self.stream.take(),
+            replies_due: self.replies_due,
+            others: self.others.clone(),
+            ..Self::at(&self.path)
+        }
     }
 
     /// How long a call keeps trying while the daemon or the controller is away.
@@ -169,7 +182,8 @@ impl Client {
     }
 
     fn connect(&self) -> io::Result<UnixStream> {
-        local::connect(&self.path).or_else(|error| self.others.iter().find_map(|other| local::connect(other).ok()).ok_or(error))
+        local::connect(&self.path)
+            .or_else(|error| self.others.iter().find_map(|other| local::connect(other).ok()).ok_or(error))
     }
 
     fn fill(&mut self) -> io::Result<()> {

@@ -155,7 +155,12 @@ impl Reply {
     pub fn has_more(&self) -> bool {
         matches!(
             self,
-            Self::Jobs(_) | Self::Brief(_) | Self::Piece(_) | Self::Granted(_) | Self::Waiting | Self::StepStarted(_)
+            Self::Jobs(_)
+                | Self::Brief(_)
+                | Self::Piece(_)
+                | Self::Granted(_)
+                | Self::Waiting
+                | Self::StepStarted(_)
         )
     }
 }

@@ -43,7 +43,9 @@ impl Controllers {
             return quic::dial(only, Scope::Controller, &self.credentials).await;
         }
         let mut announced = self.announced.subscribe();
-        let open = |leader: &Option<(u64, Connection)>| leader.clone().filter(|(_, connection)| connection.close_reason().is_none());
+        let open = |leader: &Option<(u64, Connection)>| {
+            leader.clone().filter(|(_, connection)| connection.close_reason().is_none())
+        };
         let found = tokio::time::timeout(PATIENCE, announced.wait_for(|leader| open(leader).is_some())).await;
         let found = found.ok().and_then(|leader| open(&*leader.ok()?));
         Ok(found.ok_or_else(|| io::Error::other("none of the controllers leads"))?.1)
@@ -59,9 +61,17 @@ async fn listen(address: String, credentials: Arc<Credentials>, announced: Annou
         };
         if let Ok((term, connection)) = hear.await {
             announced.send_modify(|leader| {
-                let is_outdated = leader.as_ref().is_some_and(|(later, theirs)| *later > term && theirs.close_reason().is_none());
-                let former = if is_outdated { Some((term, connection.clone())) } else { leader.replace((term, connection.clone())) };
-                former.into_iter().for_each(|(_, former)| former.close(0u32.into(), b"another controller leads"));
+                let is_outdated = leader
+                    .as_ref()
+                    .is_some_and(|(later, theirs)| *later > term && theirs.close_reason().is_none());
+                let former = if is_outdated {
+                    Some((term, connection.clone()))
+                } else {
+                    leader.replace((term, connection.clone()))
+                };
+                former
+                    .into_iter()
+                    .for_each(|(_, former)| former.close(0u32.into(), b"another controller leads"));
             });
             connection.closed().await;
         }

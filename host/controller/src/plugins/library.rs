@@ -22,12 +22,19 @@ pub struct Library {
 
 impl Library {
     pub fn component(&self, digest: Digest) -> Result<Bytes, Refusal> {
-        let stored = || self.store.component(digest).map_err(refused)?.ok_or_else(|| refused(format!("the store lacks the component {digest}")));
+        let stored = || {
+            self.store
+                .component(digest)
+                .map_err(refused)?
+                .ok_or_else(|| refused(format!("the store lacks the component {digest}")))
+        };
         Runtime::built_in_bytes(digest).map_or_else(stored, |bytes| Ok(Bytes::from_static(bytes)))
     }
 
     pub fn compiled(&self, plugin: &PluginVersion) -> Result<Compiled, Refusal> {
-        self.runtime.find(plugin.digest).map_or_else(|| self.runtime.compile(&self.component(plugin.digest)?).map_err(refused), Ok)
+        self.runtime
+            .find(plugin.digest)
+            .map_or_else(|| self.runtime.compile(&self.component(plugin.digest)?).map_err(refused), Ok)
     }
 
     pub fn keep(&self, component: &Bytes, core: &Handle) -> Result<(), Refusal> {
@@ -47,7 +54,9 @@ impl Library {
         unwanted.retain(|(digest, _)| !digests.contains(digest));
         for pieces in unwanted.chunks(16).map(<[_]>::to_vec) {
             let remove = |(digest, piece)| Write::Component { digest, piece, bytes: None };
-            core.ask_blocking(move |driver| pieces.into_iter().map(remove).for_each(|write| driver.core.save(write)))?;
+            core.ask_blocking(move |driver| {
+                pieces.into_iter().map(remove).for_each(|write| driver.core.save(write))
+            })?;
         }
         Ok(())
     }

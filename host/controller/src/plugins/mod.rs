@@ -71,8 +71,7 @@ impl Plugins {
         let shelf = shelf::CoreShelf { store: store.clone(), core: users.core.clone() };
         let runtime = Runtime::with_shelf(&config.cache_dir(), Some(Arc::new(shelf)))?;
         let built_in = runtime.built_in()?.into_iter().map(|compiled| compiled.plugin).collect();
-        let library =
-            Library { runtime, store: store.clone() };
+        let library = Library { runtime, store: store.clone() };
         let live = Arc::new(Live::new(library.clone(), users.clone(), faults.clone()).into());
         let plugins = Self { library, store, users, faults, built_in, live, shown: Arc::default() };
         let mut roster = roster.unwrap_or_default();

@@ -155,15 +155,25 @@ impl Config {
 
 impl super::Controller {
     fn check(&self) -> Result<(), ConfigError> {
-        require(self.address.is_empty() || self.members.is_empty(), "controller", || "it has both an address and members".into())?;
-        require(self.members.len() <= MAX_CONTROLLERS, "controller", || format!("it has more than {MAX_CONTROLLERS} members"))?;
+        require(self.address.is_empty() || self.members.is_empty(), "controller", || {
+            "it has both an address and members".into()
+        })?;
+        require(self.members.len() <= MAX_CONTROLLERS, "controller", || {
+            format!("it has more than {MAX_CONTROLLERS} members")
+        })?;
         let mut addresses = HashSet::new();
         for (name, address) in self.all() {
             check_name("controller", &name)?;
-            require(name.starts_with(Self::NAME), &name, || format!("a controller's name begins with {}", Self::NAME))?;
+            require(name.starts_with(Self::NAME), &name, || {
+                format!("a controller's name begins with {}", Self::NAME)
+            })?;
             let has_port = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
-            require(address.rsplit_once(':').is_some_and(has_port), &name, || format!("address {address:?} is not HOST:PORT"))?;
-            require(addresses.insert(address.to_lowercase()), &name, || format!("another controller has the address {address}"))?;
+            require(address.rsplit_once(':').is_some_and(has_port), &name, || {
+                format!("address {address:?} is not HOST:PORT")
+            })?;
+            require(addresses.insert(address.to_lowercase()), &name, || {
+                format!("another controller has the address {address}")
+            })?;
         }
         Ok(())
     }

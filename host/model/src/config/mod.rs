@@ -56,7 +56,11 @@ impl Controller {
 
     /// Each one's address, by name.
     pub fn all(&self) -> BTreeMap<String, String> {
-        if self.members.is_empty() { [(Self::NAME.into(), self.address.clone())].into() } else { self.members.clone() }
+        if self.members.is_empty() {
+            [(Self::NAME.into(), self.address.clone())].into()
+        } else {
+            self.members.clone()
+        }
     }
 }
 

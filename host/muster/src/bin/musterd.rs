@@ -1,17 +1,17 @@
 //! The daemons.
 
 use anyhow::{Context, Result};
-use muster::controllers::Restore;
-use muster_controller::Ending;
-use std::os::unix::process::CommandExt;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 use clap::Parser;
+use muster::controllers::Restore;
 use muster::plugin::Authoring;
+use muster_controller::Ending;
 use muster_wire::lock::{self, Lock};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// Muster's daemons. They stay in the foreground, and log to stderr.
 #[derive(Parser)]
@@ -76,10 +76,25 @@ enum Daemon {
 fn main() -> ExitCode {
     let Arguments { log, daemon } = Arguments::parse();
     // Raft warns of each heartbeat that a stopped controller misses.
-    let quiet_raft = Targets::new().with_default(log).with_target("openraft", if log > Level::INFO { LevelFilter::INFO } else { LevelFilter::OFF });
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(log).with_target(false).finish().with(quiet_raft).init();
+    let quiet_raft = Targets::new()
+        .with_default(log)
+        .with_target("openraft", if log > Level::INFO { LevelFilter::INFO } else { LevelFilter::OFF });
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(log)
+        .with_target(false)
+        .finish()
+        .with(quiet_raft)
+        .init();
     // Users type `muster` for what it hands over.
-    muster::exit_code(if matches!(daemon, Daemon::Plugin(_) | Daemon::Restore(_) | Daemon::Detect(_)) { "muster" } else { "musterd" }, run(daemon))
+    muster::exit_code(
+        if matches!(daemon, Daemon::Plugin(_) | Daemon::Restore(_) | Daemon::Detect(_)) {
+            "muster"
+        } else {
+            "musterd"
+        },
+        run(daemon),
+    )
 }
 
 fn run(daemon: Daemon) -> Result<()> {
@@ -90,7 +105,8 @@ fn run(daemon: Daemon) -> Result<()> {
             let lock = Lock::take(&muster::read_config(&config)?.controller_dir(&name).join(lock::DAEMON))?;
             if muster_controller::run(&config, &name)? == Ending::StartAfresh {
                 lock.keep_through_exec()?;
-                return Err(std::process::Command::new(program).args(std::env::args_os().skip(1)).exec()).context("cannot start afresh");
+                return Err(std::process::Command::new(program).args(std::env::args_os().skip(1)).exec())
+                    .context("cannot start afresh");
             }
         }
         Daemon::Restore(command) => restore(command)?,
@@ -123,19 +139,25 @@ fn author(command: Authoring) -> Result<()> {
 
 fn restore(Restore { file, config, name }: Restore) -> Result<()> {
     let folder = muster::read_config(&config)?.controller_dir(&name);
-    let _lock = Lock::take(&folder.join(lock::DAEMON)).with_context(|| format!("{name} has to be set up on this host, and stopped"))?;
+    let _lock = Lock::take(&folder.join(lock::DAEMON))
+        .with_context(|| format!("{name} has to be set up on this host, and stopped"))?;
     let backup = std::fs::File::open(&file).with_context(|| format!("cannot read {}", file.display()))?;
     // As the controller's user, who has to be able to open what is made.
-    let owner = std::fs::metadata(&folder).map(|it| (std::os::unix::fs::MetadataExt::uid(&it), std::os::unix::fs::MetadataExt::gid(&it)))?;
+    let owner = std::fs::metadata(&folder)
+        .map(|it| (std::os::unix::fs::MetadataExt::uid(&it), std::os::unix::fs::MetadataExt::gid(&it)))?;
     let in_use = std::fs::read_to_string(&config)?;
     if nix::unistd::geteuid().is_root() {
         nix::unistd::setgid(owner.1.into()).and_then(|()| nix::unistd::setuid(owner.0.into()))?;
     }
     let store = folder.join(muster_controller::STORE);
-    let restored = muster_store::restore(std::io::BufReader::new(backup), &store, std::time::SystemTime::now().into())?;
+    let restored =
+        muster_store::restore(std::io::BufReader::new(backup), &store, std::time::SystemTime::now().into())?;
     println!("The store is restored, and the next job is {}.", restored.next_job);
     if restored.held > 0 {
-        println!("{} unfinished jobs are held, since they may have run after the backup. `scontrol release` frees them.", restored.held);
+        println!(
+            "{} unfinished jobs are held, since they may have run after the backup. `scontrol release` frees them.",
+            restored.held
+        );
     }
     restored.set_aside.iter().for_each(|old| println!("The store that was there is now {}.", old.display()));
     if let Some(text) = restored.config.filter(|text| *text != in_use) {

@@ -30,7 +30,8 @@ struct Daemon {
 
 /// Starts the daemons that are not running, and waits for every node to register. Says how many it started.
 pub fn start(folder: &Folder, config: &Config, nodes: &[String]) -> Result<usize> {
-    let mut controllers: Vec<_> = config.controller.all().keys().map(|name| Daemon::new(None, config.controller_dir(name))).collect();
+    let mut controllers: Vec<_> =
+        config.controller.all().keys().map(|name| Daemon::new(None, config.controller_dir(name))).collect();
     let mut nodes: Vec<_> = nodes.iter().map(|name| Daemon::new(Some(name), config.node_dir(name))).collect();
     let outcome = supervise(folder, &mut controllers, &mut nodes);
     let daemons = || controllers.iter().chain(&nodes);
@@ -60,8 +61,17 @@ fn supervise(folder: &Folder, controllers: &mut [Daemon], nodes: &mut [Daemon]) 
             Some((Reply::Cluster(view), Reply::Status(status))) => {
                 let is_unknown =
                     |node: &Daemon| !view.nodes.iter().any(|known| Some(&known.name) == node.node.as_ref());
-                let role = |daemon: &Daemon| status.controllers.iter().find(|known| known.name == daemon.label()).map(|known| known.role);
-                if !reconfigured && (nodes.iter().any(is_unknown) || controllers.iter().any(|daemon| role(daemon).is_none())) {
+                let role = |daemon: &Daemon| {
+                    status
+                        .controllers
+                        .iter()
+                        .find(|known| known.name == daemon.label())
+                        .map(|known| known.role)
+                };
+                if !reconfigured
+                    && (nodes.iter().any(is_unknown)
+                        || controllers.iter().any(|daemon| role(daemon).is_none()))
+                {
                     match ask(Request::Reconfigure) {
                         Some(Reply::Refused(refusal)) => {
                             bail!("the controller refuses the added daemons: {refusal}")
@@ -70,8 +80,13 @@ fn supervise(folder: &Folder, controllers: &mut [Daemon], nodes: &mut [Daemon]) 
                     }
                 }
                 nodes.iter_mut().try_for_each(|node| node.keep_running(folder))?;
-                let lacks_vote = |daemon: &&Daemon| !matches!(role(daemon), Some(ControllerRole::Leader | ControllerRole::Follower));
-                let late = controllers.iter().find(lacks_vote).or_else(|| nodes.iter().find(|node| !node.is_registered(&view)));
+                let lacks_vote = |daemon: &&Daemon| {
+                    !matches!(role(daemon), Some(ControllerRole::Leader | ControllerRole::Follower))
+                };
+                let late = controllers
+                    .iter()
+                    .find(lacks_vote)
+                    .or_else(|| nodes.iter().find(|node| !node.is_registered(&view)));
                 let Some(late) = late else { return Ok(()) };
                 late.label()
             }
@@ -95,7 +110,8 @@ pub fn stop(folder: &Folder) -> Result<()> {
         entries => entries?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?,
     };
     let states = layout.state_dir.read_dir().into_iter().flatten().flatten();
-    let controllers = states.filter(|entry| entry.file_name().to_string_lossy().starts_with(Controller::NAME));
+    let controllers =
+        states.filter(|entry| entry.file_name().to_string_lossy().starts_with(Controller::NAME));
     end(&controllers.map(|entry| entry.path()).collect::<Vec<_>>())?;
     end(&nodes)?;
     let stop_keeper =

@@ -95,7 +95,9 @@ impl Folder {
         self.certify(&config, &nodes)?;
         self.link_commands()?;
         fs::create_dir_all(self.path.join("logs"))?;
-        let sockets = std::env::join_paths(config.controller.all().keys().map(|name| config.controller_dir(name).join(SOCKET)))?;
+        let sockets = std::env::join_paths(
+            config.controller.all().keys().map(|name| config.controller_dir(name).join(SOCKET)),
+        )?;
         let (socket, bin) = (quoted(Path::new(&sockets))?, quoted(&self.path.join("bin"))?);
         write(
             &self.env_path(),
@@ -113,7 +115,8 @@ impl Folder {
             if is_new { Authority::create(&home, &config.cluster) } else { Authority::load(&home) }?;
         let nodes = nodes.iter().map(|name| (config.node_dir(name), name.as_str(), Scope::Admin));
         let controllers = config.controller.all();
-        let controllers = controllers.keys().map(|name| (config.controller_dir(name), name.as_str(), Scope::Controller));
+        let controllers =
+            controllers.keys().map(|name| (config.controller_dir(name), name.as_str(), Scope::Controller));
         for (folder, name, scope) in controllers.chain(nodes) {
             if is_new || !folder.join("cert.pem").exists() {
                 authority.issue(&folder, name, scope)?;

@@ -44,7 +44,9 @@ pub struct Place {
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Up { place, from_slurm, ipv6, controllers } => up(&place.path()?, from_slurm.as_deref(), ipv6, controllers),
+            Self::Up { place, from_slurm, ipv6, controllers } => {
+                up(&place.path()?, from_slurm.as_deref(), ipv6, controllers)
+            }
             Self::Down { place } => down(&place.path()?),
         }
     }
@@ -67,7 +69,9 @@ fn up(path: &Path, site: Option<&Path>, ipv6: bool, controllers: Option<u8>) -> 
     // What must be private is made so by name, and users have to reach the rest.
     umask(Mode::from_bits_truncate(0o022));
     // Read first, so that a mistyped site leaves no folder behind.
-    let fresh = (!Folder::holds_cluster(path)).then(|| new_config::make(site, ipv6, controllers.unwrap_or(1))).transpose()?;
+    let fresh = (!Folder::holds_cluster(path))
+        .then(|| new_config::make(site, ipv6, controllers.unwrap_or(1)))
+        .transpose()?;
     let folder = Folder::open(path)?;
     match fresh {
         Some((config, notes)) => folder.create(&config, &notes)?,

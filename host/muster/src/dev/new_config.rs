@@ -20,7 +20,8 @@ pub fn make(site: Option<&Path>, ipv6: bool, controllers: u8) -> Result<(Config,
     config.state_dir = STATE.into();
     let mut ports = Vec::new();
     for number in 1..=controllers {
-        let name = if number == 1 { Controller::NAME.into() } else { format!("{}-{number}", Controller::NAME) };
+        let name =
+            if number == 1 { Controller::NAME.into() } else { format!("{}-{number}", Controller::NAME) };
         // Held, so that no two get the same.
         let port = ports.push_mut(free_port(loopback)?);
         config.controller.members.insert(name, port.local_addr()?.to_string());

@@ -1,8 +1,8 @@
 //! The node's own socket: requests go on to the controller, with the caller that the kernel names.
 
 use muster_model::RefusalCode;
-use muster_wire::local::Callers;
 use muster_wire::leader::pass_on;
+use muster_wire::local::Callers;
 use muster_wire::relay::Relay;
 use muster_wire::{FrameReader, FrameWriter, Reply, Request, WireError};
 use quinn::Connection;
@@ -92,4 +92,3 @@ async fn serve_client(
         }
     }
 }
-

@@ -45,7 +45,8 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
     let _lock = Lock::take(&folder.join(lock::DAEMON))?;
     let plugins = PluginHost::open(&folder, &config.cache_dir()).doing("start the plugin runtime")?;
     let relay = muster_wire::relay::Relay::new(credentials.clone());
-    let (addresses, port_file) = (Vec::from_iter(config.controller.all().into_values()), folder.join("relay.port"));
+    let (addresses, port_file) =
+        (Vec::from_iter(config.controller.all().into_values()), folder.join("relay.port"));
     let listener = relay::Listener {
         relay: relay.clone(),
         credentials: credentials.clone(),
@@ -57,7 +58,14 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
     // Asked now, since after an upgrade the kernel would name a file that is gone.
     let program = std::env::current_exe().doing("find this program")?;
     let (surveys, keep_looking) = Surveys::new(&program, &folder);
-    let dialer = Dialer { addresses, learned: folder.join("controllers"), credentials, plugins, surveys, online: watch::Sender::new(None) };
+    let dialer = Dialer {
+        addresses,
+        learned: folder.join("controllers"),
+        credentials,
+        plugins,
+        surveys,
+        online: watch::Sender::new(None),
+    };
     let helper = program.with_file_name("muster");
     helper.metadata().doing(format_args!("find {}, which runs steps", helper.display()))?;
     let site =

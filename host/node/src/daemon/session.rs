@@ -90,7 +90,10 @@ impl Dialer {
         }
         match std::fs::write(&self.learned, addresses.join("\n")) {
             Ok(()) => return Err(io::Error::other("there are more controllers now")),
-            Err(error) => tracing::error!("cannot keep the controllers' addresses in {}: {error}", self.learned.display()),
+            Err(error) => tracing::error!(
+                "cannot keep the controllers' addresses in {}: {error}",
+                self.learned.display()
+            ),
         }
         Ok(())
     }
