@@ -37,6 +37,12 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "JOB")]
         words: Vec<OsString>,
     },
+    /// Try a policy on a log of jobs, or on this cluster's history
+    #[command(disable_help_flag = true)]
+    Sim {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "TRACE")]
+        words: Vec<OsString>,
+    },
     /// For pam_exec: refuse a login by a user who has no job on this node, and end it with their last job
     Adopt(muster::adopt::Command),
 }
@@ -79,6 +85,7 @@ fn run() -> ExitCode {
         Command::Dev(command) => command.run(),
         Command::Rsh { words } => return muster_slurm::rsh(words),
         Command::Why { words } => return muster_slurm::why(words),
+        Command::Sim { .. } => muster::hand_over(),
         Command::Adopt(command) => command.run(),
     };
     muster::exit_code("muster", outcome)

@@ -52,6 +52,9 @@ enum Daemon {
     /// The part of `muster plugin` that needs no cluster
     #[command(subcommand, hide = true)]
     Plugin(Authoring),
+    /// Try a policy on a log of jobs, or on this cluster's history, with a virtual clock
+    #[command(hide = true, override_usage = "muster sim <TRACE|--history AGE> [OPTIONS]")]
+    Sim(Box<muster_sim::Arguments>),
     /// Host libpmix for a step
     #[command(name = muster_pmi::PMIX_COMMAND, hide = true)]
     Pmix,
@@ -61,7 +64,10 @@ fn main() -> ExitCode {
     let Arguments { log, daemon } = Arguments::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(log).with_target(false).init();
     // Users type `muster` for what it hands over.
-    muster::exit_code(if matches!(daemon, Daemon::Plugin(_)) { "muster" } else { "musterd" }, run(daemon))
+    muster::exit_code(
+        if matches!(daemon, Daemon::Plugin(_) | Daemon::Sim(_)) { "muster" } else { "musterd" },
+        run(daemon),
+    )
 }
 
 fn run(daemon: Daemon) -> Result<()> {
@@ -75,6 +81,7 @@ fn run(daemon: Daemon) -> Result<()> {
         }
         Daemon::Keeper { dir, stop: false } => muster_node::keeper::run(&std::path::absolute(dir)?)?,
         Daemon::Plugin(command) => author(command)?,
+        Daemon::Sim(arguments) => arguments.run(&mut std::io::stdout())?,
         Daemon::Pmix => muster_pmi::serve_pmix()?,
         Daemon::Keeper { dir, stop: true } => muster_node::keeper::stop(&dir)?,
     }
