@@ -184,7 +184,8 @@ def test_only_administrators_change_accounts_and_only_members_use_a_groups_parti
 
 
 def test_preemption_by_qos_requeues_after_a_warning_and_the_grace_time(site):
-    site("sacctmgr -i modify qos high set Preempt=normal; sacctmgr -i modify qos normal set Grace=2")
+    site("sacctmgr -i modify qos high set Preempt=normal")
+    site("sacctmgr -i modify qos normal set Grace=2")
     victim = site.running("-n8", f"trap 'touch warned' TERM; {BEATS}")
     site.until((site.dir / "beats").exists)
     began, urgent = time.monotonic(), site.submit("-q high", "sleep 600")
@@ -243,7 +244,7 @@ def test_why_names_the_limit_the_dependency_and_the_reservation(site):
     assert "QOS normal allows 3 CPUs for each user; in use: 2 CPUs" in said and "--qos=high" in said
     said = site(f"muster why {site.submit(f'-d afterok:{first}')}")
     assert f"depends on job {first}, which must succeed, and that is running" in said
-    site("scontrol create res name=fix start=now+1hour duration=60 nodes=ALL users=root flags=maint")
+    site("scontrol create res name=fix start=now+1hour dur=60 nodes=ALL users=root flags=maint")
     blocked = site.submit("-q high -t 120")
     site.pending(blocked, "ReqNodeNotAvail, Reserved for maintenance")
     assert "maintenance reservation fix takes n[1-2] in" in site(f"muster why {blocked}")
@@ -272,7 +273,8 @@ def test_sim_replays_this_clusters_history_and_its_sacct_output(site):
 
 def test_sim_gives_the_figures_that_can_be_worked_out_by_hand(sh):
     jobs = [(0, 100, 3, 100), (10, 50, 4, 50), (20, 5, 1, 60), (30, 10, 9, 10), (40, -1, 1, 10)]
-    rows = [f"1 {at} 0 {ran} {n} -1 -1 {n} {most} -1 1 1 1 -1 -1 -1 -1 -1" for at, ran, n, most in jobs]
+    rest = "-1 1 1 1 -1 -1 -1 -1 -1"
+    rows = [f"1 {at} 0 {ran} {n} -1 -1 {n} {most} {rest}" for at, ran, n, most in jobs]
     sh.write("log.swf", "\n".join(["; MaxProcs: 4", *rows]))
     result = json.loads(sh("gzip log.swf; muster sim log.swf.gz --against fifo --json"))
     keys = "jobs", "skipped", "mean_wait_s", "max_wait_s", "mean_bounded_slowdown", "utilization"

@@ -69,7 +69,7 @@ impl Core {
 
     /// False if it is no longer possible.
     pub(crate) fn preempt(&mut self, Preemption { start, victims }: &Preemption) -> bool {
-        let queued = self.table.jobs.get(&start.job).and_then(|entry| entry.queued);
+        let queued = self.still_queued(start.job);
         let yields = |&victim: &JobId| {
             let prey = self.table.jobs.contains_key(&victim).then(|| self.prey(victim)).flatten();
             prey.is_some_and(|prey| {

@@ -96,6 +96,12 @@ impl Core {
         self.hold_harmful(plan.held);
     }
 
+    /// None if an earlier decision of the same plan has taken the job out of its class.
+    pub(crate) fn still_queued(&self, id: JobId) -> Option<Queued> {
+        let entry = self.table.jobs.get(&id).filter(|entry| entry.job.state == JobState::Pending)?;
+        entry.queued.filter(|queued| entry.class == Some(queued.class))
+    }
+
     pub fn show_priorities(&mut self, Priorities { keys, ranks, scale }: Priorities) {
         self.queue.ranks.extend(ranks);
         self.queue.scale = scale.unwrap_or(self.queue.scale);

@@ -11,15 +11,7 @@ use std::sync::Arc;
 impl Core {
     /// False if the start is no longer possible.
     pub(crate) fn start(&mut self, start: &Start) -> bool {
-        let Some(queued) = self
-            .table
-            .jobs
-            .get(&start.job)
-            .filter(|entry| entry.job.state == JobState::Pending)
-            .and_then(|entry| entry.queued)
-        else {
-            return false;
-        };
+        let Some(queued) = self.still_queued(start.job) else { return false };
         let resolved = self.classes.get(queued.class);
         if !Arc::ptr_eq(&resolved.class, &start.class) || self.startable_tasks(start.job) == 0 {
             return false;

@@ -101,7 +101,7 @@ impl Lab {
         for event in self.sim.take_events() {
             match event {
                 Event::Started(job) => {
-                    drop(self.starts.insert(job.id, (job.start.unwrap().seconds() - EPOCH) as u32))
+                    self.starts.insert(job.id, (job.start.unwrap().seconds() - EPOCH) as u32);
                 }
                 Event::Ended(job) => self.ended.push(Job::clone(&job)),
                 _ => {}
