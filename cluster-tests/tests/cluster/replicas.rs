@@ -52,7 +52,7 @@ fn burst_through(cluster: &Cluster, mishap: impl FnOnce()) {
         "export MUSTER_TIMEOUT=100 MUSTER_SOCKET={};",
         cluster.node_dir("n1").join("muster.sock").display()
     );
-    cluster.expect(&format!("{through_node} squeue -h"), "");
+    cluster.expect(&format!("{through_node} squeue -h -n wrap"), "");
     assert_eq!(cluster.sh("sort ledger"), cluster.sh("sort sent"));
     assert_eq!(cluster.sh("sort -u ids | wc -l"), cluster.sh("wc -l < sent"));
     assert_eq!(
@@ -64,7 +64,7 @@ fn burst_through(cluster: &Cluster, mishap: impl FnOnce()) {
 #[test]
 fn killing_each_leader_in_a_burst_loses_and_repeats_nothing() {
     let cluster = three();
-    let long = cluster.running("", AWAIT_GATE);
+    let long = cluster.running("-J long", AWAIT_GATE);
     for _ in 0..2 {
         let leader = cluster.leader();
         burst_through(&cluster, || cluster.kill(&[&leader]));

@@ -57,6 +57,12 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "JOB")]
         words: Vec<OsString>,
     },
+    /// Try a policy on a log of jobs, or on this cluster's history
+    #[command(disable_help_flag = true)]
+    Sim {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "TRACE")]
+        words: Vec<OsString>,
+    },
     /// For pam_exec: move a login into its user's job on this node, or refuse it if they have none
     Adopt(muster::adopt::Command),
 }
@@ -105,6 +111,7 @@ fn run() -> ExitCode {
         Command::Dev(command) => command.run(),
         Command::Rsh { words } => return muster_slurm::rsh(words),
         Command::Why { words } => return muster_slurm::why(words),
+        Command::Sim { .. } => muster::hand_over(),
         Command::Adopt(command) => command.run(),
     };
     muster::exit_code("muster", outcome)

@@ -68,6 +68,9 @@ enum Daemon {
     /// Print what NVML says
     #[command(name = muster_node::PROBE_COMMAND, hide = true)]
     Nvml,
+    /// Try a policy on a log of jobs, or on this cluster's history, with a virtual clock
+    #[command(hide = true, override_usage = "muster sim <TRACE|--history AGE> [OPTIONS]")]
+    Sim(Box<muster_sim::Arguments>),
     /// Host libpmix for a step
     #[command(name = muster_pmi::PMIX_COMMAND, hide = true)]
     Pmix,
@@ -88,7 +91,7 @@ fn main() -> ExitCode {
         .init();
     // Users type `muster` for what it hands over.
     muster::exit_code(
-        if matches!(daemon, Daemon::Plugin(_) | Daemon::Restore(_) | Daemon::Detect(_)) {
+        if matches!(daemon, Daemon::Plugin(_) | Daemon::Restore(_) | Daemon::Detect(_) | Daemon::Sim(_)) {
             "muster"
         } else {
             "musterd"
@@ -117,6 +120,7 @@ fn run(daemon: Daemon) -> Result<()> {
         Daemon::Plugin(command) => author(command)?,
         Daemon::Detect(command) => command.run(muster_node::detect)?,
         Daemon::Nvml => muster_node::probe(),
+        Daemon::Sim(arguments) => arguments.run(&mut std::io::stdout())?,
         Daemon::Pmix => muster_pmi::serve_pmix()?,
         Daemon::Keeper { dir, stop: true } => muster_node::keeper::stop(&dir)?,
     }
