@@ -39,6 +39,17 @@ impl Cluster {
         fs::write(&path, edit(fs::read_to_string(&path).unwrap())).unwrap();
     }
 
+    /// Puts lines in `[settings]`, and has the cluster take them up.
+    pub fn set(&self, lines: &str) {
+        let key = |line: &str| line.split_once(" =").map(|(key, _)| key.to_owned());
+        let stays = |old: &&str| key(old).is_none() || lines.lines().all(|new| key(new) != key(old));
+        self.edit_config(|text| {
+            let kept: Vec<_> = text.lines().filter(stays).collect();
+            kept.join("\n").replacen("[settings]\n", &format!("[settings]\n{lines}\n"), 1)
+        });
+        self.sh("scontrol reconfigure");
+    }
+
     /// `kill -9`, in this order. Returns once they are gone.
     pub fn kill(&self, daemons: &[&str]) {
         for daemon in daemons {

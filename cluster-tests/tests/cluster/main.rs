@@ -1,6 +1,8 @@
 //! Whole clusters, driven through the command line. One program, since each would be linked anew.
 
+mod audit;
 mod backups;
+mod silence;
 mod demo;
 mod dev;
 mod examples;

@@ -108,7 +108,7 @@ fn a_scheduler_that_fails_on_one_job_holds_it_and_stays() {
 
 #[test]
 fn a_priority_plugin_that_fails_on_one_job_holds_it_and_stays() {
-    one_job_is_held(&small_with("priority"), "priority", MARKED, &FAULTS[..7]);
+    one_job_is_held(&small_with("priority"), "priority", MARKED, &FAULTS);
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn a_scheduler_that_fails_whatever_the_job_gives_way_to_the_one_before() {
 
 #[test]
 fn a_priority_plugin_that_fails_whatever_the_job_gives_way() {
-    it_gives_way(&Cluster::small(), "priority", "multifactor", &FAULTS[..7]);
+    it_gives_way(&Cluster::small(), "priority", "multifactor", &FAULTS);
 }
 
 #[test]

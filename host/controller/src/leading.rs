@@ -35,6 +35,7 @@ pub async fn lead(
             loaded.map_err(|error| failed("cannot load the cluster's state")(error.into()))??;
         tokio::spawn(expire_history(service.users.core.clone()));
         tokio::spawn(crate::disk::take_snapshots(service.clone()));
+        tokio::spawn(crate::fence::fence_silent_nodes(service.users.core.clone()));
         front.service.send_replace(Some(service.clone()));
         front.others.send_replace(None);
         tracing::info!("{} is serving", service.own.name);

@@ -5,7 +5,9 @@
 //! controllers, only the leader has those.
 
 mod admission;
+mod audit;
 mod crowd;
+mod fence;
 mod disk;
 mod driver;
 mod events;

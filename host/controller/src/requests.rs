@@ -39,6 +39,8 @@ impl Service {
         gone: impl Future<Output = bool>,
     ) -> Result<(), WireError> {
         let core = &self.users.core;
+        let audited = crate::audit::describe(&request).map(|described| (caller.clone(), described));
+        audited.iter().for_each(|(caller, described)| self.audit(caller, described, None));
         let reply = match request {
             Request::Jobs(filter) => listing::queue(core, filter, out).await?,
             Request::BriefJobs(filter) => listing::brief_queue(core, filter, out).await?,
@@ -122,6 +124,9 @@ impl Service {
                 .await
             }
         };
+        if let (Some((caller, described)), Err(refusal)) = (&audited, &reply) {
+            self.audit(caller, described, Some(refusal.to_string()));
+        }
         out.send(&reply.unwrap_or_else(Reply::Refused)).await
     }
 

@@ -20,6 +20,7 @@ pub struct Node {
     /// From the record, the declaration and any override.
     pub hardware: Hardware,
     pub link: Option<Link>,
+    pub silent_since: Option<Timestamp>,
     pub system: Option<System>,
     pub pool: GresPool,
 

@@ -21,6 +21,7 @@ mod queue;
 mod reservations;
 mod runs;
 mod settle;
+mod silence;
 mod start;
 mod step_layout;
 mod steps;
@@ -110,6 +111,8 @@ pub struct Core {
     sleepers_stirred: bool,
     /// When a reservation next opens or closes.
     calendar_turns: Option<Timestamp>,
+    /// When a silent node may next have been so for too long.
+    silence_due: Option<Timestamp>,
     counters: Counters,
     saved_counters: Counters,
     /// At most one for each job.
@@ -139,6 +142,7 @@ impl Core {
         let due = self.timers.iter().take_while(|(at, _)| *at <= now);
         self.table.unsettled.extend(due.map(|&(_, job)| job));
         self.turn_calendar();
+        self.review_silence();
         self.settle();
         self.purge();
     }
@@ -151,6 +155,7 @@ impl Core {
             .into_iter()
             .chain(self.next_purge())
             .chain(self.calendar_turns)
+            .chain(self.silence_due)
             .min()
     }
 

@@ -52,6 +52,7 @@ impl Core {
             sleepers: Default::default(),
             sleepers_stirred: false,
             calendar_turns: Some(now),
+            silence_due: Some(now),
             counters: stored.counters,
             saved_counters: stored.counters,
             timers: Default::default(),

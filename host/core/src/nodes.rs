@@ -89,6 +89,7 @@ impl Core {
             self.try_finish(job.id);
             self.table.unsettled.insert(job.id);
         }
+        self.end_silence(index);
         self.node_status(index, hardware, system);
         self.settle();
     }
@@ -107,7 +108,9 @@ impl Core {
 
     /// The node takes no new jobs. Those that it has go on, and are heard of when it returns.
     pub fn disconnect(&mut self, index: u32) {
-        self.cluster.nodes[index as usize].link = None;
+        let node = &mut self.cluster.nodes[index as usize];
+        (node.link, node.silent_since) = (None, node.silent_since.or(Some(self.now)));
+        self.review_silence_after(self.now);
         self.cluster.refresh(index, &mut self.changes);
         self.cluster.nodes[index as usize].jobs.clone().into_iter().for_each(|id| self.try_finish(id));
         self.settle();
@@ -148,7 +151,7 @@ impl Core {
         for index in nodes.iter() {
             self.edit_node(index, |record, since| {
                 let down = state == Some(NodeCommand::Down)
-                    || record.outage.as_ref().is_some_and(|outage| outage.down);
+                    || record.outage.as_ref().is_some_and(|outage| outage.down && !outage.by_check);
                 let outage = reason.clone().map(|reason| Outage {
                     down,
                     reason,
@@ -167,12 +170,13 @@ impl Core {
                 self.end_runs_on(index);
             }
         }
+        self.review_silence_after(self.now);
         self.settle();
         Ok(())
     }
 
     /// A node that answers is told to stop them. Of a silent one, the administrator's word is taken.
-    fn end_runs_on(&mut self, index: u32) {
+    pub(crate) fn end_runs_on(&mut self, index: u32) {
         for id in self.cluster.nodes[index as usize].jobs.clone() {
             let Some(at) = self.locate(index, self.table[id].job.run()) else { continue };
             if self.cluster.nodes[index as usize].link.is_some() {
@@ -258,6 +262,7 @@ impl Core {
             }
         }
         self.cluster.configure(config, &mut self.changes);
+        self.review_silence_after(self.now);
         self.members.half_life = self.cluster.half_life();
         self.restand();
     }

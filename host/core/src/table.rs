@@ -58,6 +58,8 @@ pub struct Table {
     pub finished: VecDeque<(Timestamp, JobId)>,
     /// The unfinished jobs, by a hash of owner and name and then by leader.
     pub namesakes: BTreeSet<(u64, JobId, JobId)>,
+    /// How many of those each user has.
+    pub unfinished: FxHashMap<u32, u32>,
     /// The submissions in memory, by owner and key, each with its job and its number of records.
     keys: HashMap<(u32, u128), (JobId, u32)>,
     /// How many unfinished jobs name each spec.
@@ -209,6 +211,7 @@ impl Table {
         let Entry { job, spec, .. } = &*self.jobs[&id];
         if !job.state.is_finished() {
             self.namesakes.insert((name_hash(spec), job.leader(), id));
+            *self.unfinished.entry(spec.owner.uid).or_default() += 1;
             *self.spec_users.entry(spec.id).or_default() += 1;
             self.count_in_family(id, true);
         }
@@ -218,6 +221,7 @@ impl Table {
         let Entry { job, spec, .. } = &*self.jobs[&id];
         if !job.state.is_finished() {
             self.namesakes.remove(&(name_hash(spec), job.leader(), id));
+            self.unfinished.entry(spec.owner.uid).and_modify(|count| *count -= 1);
             if self.spec_users.get_mut(&spec.id).is_some_and(count_down) {
                 self.spec_users.remove(&spec.id);
                 writes.push(Write::SpecRetired(spec.id, now));

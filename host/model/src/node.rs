@@ -115,7 +115,7 @@ pub struct System {
 /// Why a node takes no jobs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outage {
-    /// Its jobs were ended. Otherwise it is draining, and they go on.
+    /// Its jobs were ended, or cannot be heard from. Otherwise it is draining, and they go on.
     pub down: bool,
     pub reason: String,
     /// A user's name, or a plugin's.

@@ -33,6 +33,10 @@ impl Core {
         let job =
             rows.iter().map(|row| row.to_job()).min_by_key(|job| (job.state, job.id)).unwrap_or_default();
         let mut why = Why { causes: job.note.iter().cloned().collect(), job, ..Why::default() };
+        if let Some((cause, change)) = self.silence_under(why.job.id) {
+            why.causes.push(cause);
+            why.remedies.push(Remedy { change, start: None });
+        }
         if why.job.state != JobState::Pending {
             return Ok((why, Vec::new()));
         }

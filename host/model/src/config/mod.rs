@@ -75,6 +75,13 @@ pub struct Settings {
     pub max_array_size: u32,
     /// The most unfinished jobs, an array counting as one until its tasks start.
     pub max_jobs: u32,
+    pub max_jobs_per_user: u32,
+    /// A node that has been silent for this long is marked down. 0 is never.
+    pub node_timeout_seconds: u32,
+    /// Run for such a node if it has jobs, with its name added. Success means that nothing runs there.
+    pub fence_command: Vec<String>,
+    /// After this long, a silent node's runs are taken to be over with no proof. 0 is never.
+    pub requeue_silent_seconds: u32,
     /// Whether a job that says nothing may be requeued.
     pub requeue: bool,
     /// Between TERM and KILL.
@@ -108,6 +115,10 @@ impl Default for Settings {
             share_cores: false,
             max_array_size: 10_000_001,
             max_jobs: 5_000_000,
+            max_jobs_per_user: 2_000_000,
+            node_timeout_seconds: 300,
+            fence_command: Vec::new(),
+            requeue_silent_seconds: 0,
             requeue: true,
             kill_wait_seconds: 30,
             keep_finished_seconds: 300,
