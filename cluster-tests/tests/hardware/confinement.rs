@@ -222,7 +222,8 @@ fn a_small_job_keeps_to_its_cores_numa_node() {
     {
         return skip("it needs a confined node whose second CPU is on a second NUMA node").unwrap_or(());
     }
-    let cluster = Cluster::up([""; 0]);
+    let cluster = configured("[[nodes]]\nnames = \"n1\"");
+    cluster.resume();
     let nodes = |memory: &str| {
         cluster.sh(&format!("srun --mem={memory} grep Mems_allowed_list /proc/self/status | cut -f2"))
     };

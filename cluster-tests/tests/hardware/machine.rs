@@ -221,7 +221,11 @@ pub fn configured(nodes: &str) -> Cluster {
         .local_addr()
         .unwrap();
     let cluster = Cluster::unstarted();
-    fs::create_dir(cluster.dir()).unwrap();
+    fs::create_dir_all(cluster.dir().join("state")).unwrap();
+    // In an emulator, compiling the plugins takes far longer than any test.
+    if let Some(shared) = std::env::var_os("MUSTER_TEST_CACHE") {
+        std::os::unix::fs::symlink(shared, cluster.dir().join("state/cache")).unwrap();
+    }
     let head = format!(
         "cluster = \"lab\"\nstate_dir = \"state\"\ncontroller = {{ address = \"{address}\" }}
          settings = {{ kill_wait_seconds = 1, default_memory_per_cpu_mib = 200 }}

@@ -9,7 +9,7 @@ use muster_step::GpuBinding;
 const GRES_OPTIONS: [&str; 5] = ["gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"];
 /// These shape a job, and can do nothing to one that is running.
 const FOR_JOBS: &str = "account begin comment constraint deadline dependency hold licenses mail-type mail-user nice \
-    partition prefer qos signal switches test-only tmp wckey";
+    partition prefer qos segment signal switches test-only tmp wckey";
 const MAX_MASKS: usize = 4096;
 
 /// The step of a job that was made for it, and so has its shape already.

@@ -47,7 +47,7 @@ pub struct Outfit {
 pub struct Wishes {
     pub gpu_bindings: Vec<GpuBinding>,
     pub work: Bindings,
-    options: BTreeMap<String, String>,
+    pub options: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
