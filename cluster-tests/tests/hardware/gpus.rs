@@ -17,7 +17,10 @@ fn constraints_compare_and_cuda_keeps_to_nodes_that_can_run_it() {
     ] {
         assert_contains(&cluster.fails(&format!("sbatch {options} --gpus=1 --wrap true")), why);
     }
-    assert_contains(&cluster.fails("salloc srun --cuda=12.4 true"), "n1: cannot serve --cuda=12.4: CUDA 12.4 needs");
+    assert_contains(
+        &cluster.fails("salloc srun --cuda=12.4 true"),
+        "n1: cannot serve --cuda=12.4: CUDA 12.4 needs",
+    );
     assert_contains(&cluster.sh("sbatch --help"), "--cuda");
 
     cluster.configure("[plugins.gpu.settings.cuda]\nminor_version_compatibility = true");

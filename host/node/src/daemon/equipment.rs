@@ -93,8 +93,12 @@ impl Equipment {
             return Err(format!("a step may have at most {MAX_NODE_TASKS} tasks on a node"));
         }
         let hardware = &self.description.hardware;
-        for (option, value) in wishes.options.iter().filter(|(name, _)| hardware.options.iter().any(|it| it.option == **name)) {
-            hardware.objection(option, value).map_or(Ok(()), |why| Err(format!("cannot serve --{option}={value}: {why}")))?;
+        for (option, value) in
+            wishes.options.iter().filter(|(name, _)| hardware.options.iter().any(|it| it.option == **name))
+        {
+            hardware
+                .objection(option, value)
+                .map_or(Ok(()), |why| Err(format!("cannot serve --{option}={value}: {why}")))?;
         }
         let gpu_binding = match wishes.gpu_bindings.get(launch.part).cloned().unwrap_or_default() {
             GpuBinding::AsJob => {
