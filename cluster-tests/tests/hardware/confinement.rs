@@ -179,6 +179,9 @@ fn no_process_outlives_its_job_or_its_keeper() {
 
     let lost = cluster.submit("--no-requeue", &format!("{escape} c; sleep 600"));
     let escaped = cluster.pid_in("c");
+    let state = cluster.node_dir("n1");
+    cluster.sh(&format!("mkdir n1; cp {}/cgroups.json n1; musterd keeper --stop --dir n1", state.display()));
+    assert!(is_alive(escaped), "a copy of the node's folder reached its jobs");
     cluster.kill(&["keeper-n1"]);
     machine.start(&cluster);
     cluster.finish(&lost, "NODE_FAIL");

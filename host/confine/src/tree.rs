@@ -47,9 +47,11 @@ impl Tree {
         tried.map(|()| tree)
     }
 
-    /// The one that was last claimed with this file, perhaps by a process in another cgroup.
-    pub fn recorded(record: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(record).ok()?).ok().map(Self)
+    /// The one that was last claimed with this name and file, perhaps by a process in another cgroup.
+    pub fn recorded(name: &str, record: &Path) -> Option<Self> {
+        let top: Group = serde_json::from_slice(&fs::read(record).ok()?).ok()?;
+        // The file may be a copy of another node's, whose jobs are running.
+        top.branches.iter().all(|branch| branch.path.ends_with(name)).then_some(Self(top))
     }
 
     pub fn top(&self) -> &Group {

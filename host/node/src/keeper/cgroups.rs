@@ -40,7 +40,7 @@ impl Cell {
 impl Cgroups {
     /// Kills whatever the last keeper in `folder` left in its cgroups, and waits a while for that to die.
     pub fn recover(folder: &Path) -> Self {
-        let (old, began) = (Tree::recorded(&folder.join(RECORD)), Instant::now());
+        let (old, began) = (Tree::recorded(&tree_name(folder), &folder.join(RECORD)), Instant::now());
         while old.as_ref().is_some_and(|old| !old.top().remove()) && began.elapsed() < super::KILL_PATIENCE {
             std::thread::sleep(Duration::from_millis(2));
         }
@@ -48,9 +48,7 @@ impl Cgroups {
     }
 
     pub fn claim(&mut self) -> Confinement {
-        // The nodes of several clusters may share a machine, and a name.
-        let node = self.folder.file_name().unwrap_or_default().to_string_lossy();
-        let name = format!("muster-{node}-{:.8}", Digest::of(self.folder.as_os_str().as_bytes()).to_string());
+        let name = tree_name(&self.folder);
         match self.tree.take().map_or_else(|| Tree::claim(&name, &self.folder.join(RECORD)), Ok) {
             Ok(tree) => Confinement::On(self.tree.insert(tree).means().into()),
             Err(error) => Confinement::Impossible(error.to_string()),
@@ -106,6 +104,13 @@ impl Cgroups {
     fn job(&self, run: RunId) -> Option<Group> {
         Some(self.tree.as_ref()?.top().child(&format!("job-{}.{}", run.job, run.attempt)))
     }
+}
+
+/// The nodes of several clusters may share a machine, and a name.
+fn tree_name(folder: &Path) -> String {
+    let folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
+    let digest = Digest::of(folder.as_os_str().as_bytes()).to_string();
+    format!("muster-{}-{digest:.8}", folder.file_name().unwrap_or_default().display())
 }
 
 fn name(key: Key) -> String {
