@@ -96,11 +96,13 @@ impl Core {
     pub fn node_status(&mut self, index: u32, hardware: Hardware, system: System) {
         let node = &mut self.cluster.nodes[index as usize];
         node.system = Some(system);
+        let unfit = hardware.health.unfit.clone();
         if node.record.hardware.as_ref() == Some(&hardware) {
             self.cluster.refresh(index, &mut self.changes);
         } else {
             self.edit_node(index, |record, _| record.hardware = Some(hardware));
         }
+        self.checked(index, "hardware".into(), unfit);
     }
 
     /// The node takes no new jobs. Those that it has go on, and are heard of when it returns.
@@ -127,7 +129,7 @@ impl Core {
             .chain(features.iter().flatten())
             .try_for_each(|text| check_text("the text", text, MAX_REASON_BYTES))?;
         if let Some(bad) = features.iter().flatten().find(|name| {
-            name.is_empty() || name.contains(|c: char| c.is_whitespace() || "&|,()[]*".contains(c))
+            name.is_empty() || name.contains(|c: char| c.is_whitespace() || "&|,()[]*<>".contains(c))
         }) {
             return Err(
                 RefusalCode::InvalidFeature.because(format!("no constraint could name the feature {bad:?}"))
@@ -211,11 +213,22 @@ impl Core {
     /// Whether a checked configuration may replace the running one.
     pub fn check_config(&self, config: &Config) -> Result<(), Refusal> {
         let old = &self.cluster.config;
-        if (&old.cluster, &old.state_dir, &old.controller)
-            != (&config.cluster, &config.state_dir, &config.controller)
+        if (&old.cluster, &old.state_dir, old.controller.listen)
+            != (&config.cluster, &config.state_dir, config.controller.listen)
         {
-            return Err(RefusalCode::Invalid
-                .because("cluster, state_dir and [controller] change only when the controller restarts"));
+            return Err(RefusalCode::Invalid.because(
+                "cluster, state_dir and controller.listen change only when the controller restarts",
+            ));
+        }
+        let (before, after) = (old.controller.all(), config.controller.all());
+        if let Some(name) =
+            after.keys().find(|&name| before.get(name).is_some_and(|address| *address != after[name]))
+        {
+            let advice = if before.len() == 1 { "restart it" } else { "add it under another name" };
+            return Err(RefusalCode::Invalid.because(format!("to give {name} another address, {advice}")));
+        }
+        if !after.keys().any(|name| before.contains_key(name)) {
+            return Err(RefusalCode::Invalid.because("at least one of the present controllers has to stay"));
         }
         let kept: rustc_hash::FxHashSet<_> = config
             .nodes

@@ -189,7 +189,7 @@ impl Core {
             let node = &cluster.nodes[index as usize];
             NodeView {
                 name: node.name.clone(),
-                hardware: node.hardware.clone(),
+                hardware: node.hardware.for_listing(),
                 weight: node.weight(),
                 system: node.system.clone(),
                 address: node.link.as_ref().map(|link| link.address.clone()),
@@ -219,7 +219,7 @@ impl Core {
         ClusterView {
             now: self.now,
             started: self.started,
-            controller_host: cluster.config.controller.address.clone(),
+            controller_host: cluster.config.controller.all().into_values().collect::<Vec<_>>().join(","),
             name: cluster.config.cluster.clone(),
             settings: cluster.config.settings.clone(),
             next_job: JobId(self.counters.job.0 + 1),

@@ -3,8 +3,12 @@
 //! Nothing here may name the controller or node crates, or `muster` would link wasmtime and sled.
 
 pub mod adopt;
+pub mod controllers;
+pub mod detect;
 pub mod dev;
+pub mod doctor;
 pub mod plugin;
+pub mod topology;
 
 use anyhow::{Context, Result};
 use muster_model::config::Config;

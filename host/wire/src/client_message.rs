@@ -48,6 +48,8 @@ pub enum Request {
     Here,
     /// The local daemon gives `Done`, and then the connection carries bytes to and from that place.
     Dial(Meeting),
+    /// From root, to a node's own daemon: moves a process into this user's newest job there. Gives `Adopted`.
+    Adopt { uid: u32, pid: i32 },
     /// Gives `Done`.
     UpdateNodes(NodeUpdate),
     /// Gives `Done`.
@@ -70,6 +72,10 @@ pub enum Request {
     Reconfigure,
     /// Gives `Diagnostics`.
     Diagnostics { reset: bool },
+    /// Gives `Status`.
+    Status,
+    /// Gives each `Piece` of a backup, and then `Done`.
+    Backup,
     /// Gives `Plugin`.
     Plugin(PluginRequest),
 }
@@ -127,6 +133,10 @@ pub enum Reply {
     StepEnded(Vec<Step>),
     Step(Box<Step>),
     Here(Host),
+    /// If the job is not confined, the process stays where it was.
+    Adopted {
+        is_confined: bool,
+    },
     Usage(Usage),
     Accounts(std::sync::Arc<accounts::Accounts>),
     /// The reservation's name.
@@ -136,6 +146,8 @@ pub enum Reply {
     Why(Box<Why>),
     Diagnostics(Diagnostics),
     Plugin(PluginReply),
+    Status(Status),
+    Piece(Bytes),
 }
 
 impl Reply {
@@ -143,7 +155,12 @@ impl Reply {
     pub fn has_more(&self) -> bool {
         matches!(
             self,
-            Self::Jobs(_) | Self::Brief(_) | Self::Granted(_) | Self::Waiting | Self::StepStarted(_)
+            Self::Jobs(_)
+                | Self::Brief(_)
+                | Self::Piece(_)
+                | Self::Granted(_)
+                | Self::Waiting
+                | Self::StepStarted(_)
         )
     }
 }

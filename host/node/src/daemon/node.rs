@@ -190,8 +190,8 @@ impl Node {
             Event::Message(ToNode::Sample { token, run, step }) => {
                 self.runs.on_sample(token, Key { run, step })
             }
-            // The session turns these into `Prepared`.
-            Event::Message(ToNode::Setup(_)) => {}
+            // The session sees to these.
+            Event::Message(ToNode::Setup(_) | ToNode::Controllers(_)) => {}
             Event::Tell(message) => self.tell(&message),
             Event::Closed => self.controller = None,
         }
