@@ -149,8 +149,7 @@ impl Ledger {
     /// The open nodes with room for some of `shape`, in rising order, each with its capacity.
     pub fn offers(&self, shape: &Shape) -> Vec<Share> {
         let offer = |node| Share { node, units: shape.capacity(self.node(node), self.free(node)) };
-        let open = self.open.intersection(&shape.eligible);
-        open.iter().map(offer).filter(|offer| offer.units > 0).collect()
+        self.open.shared(&shape.eligible).map(offer).filter(|offer| offer.units > 0).collect()
     }
 
     /// Like [`Self::offers`], but as if no job were running. `down` counts in nodes that are not up.
@@ -227,7 +226,7 @@ impl Ledger {
         })
     }
 
-    fn adjust(&mut self, claim: &Claim, by: fn(u64, u64) -> u64) {
+    fn adjust(&mut self, claim: &Claim, by: impl Fn(u64, u64) -> u64) {
         for Holding { node, usage } in &claim.holdings {
             let used = &mut self.accounts[*node as usize].used;
             used.resize(used.len().max(usage.len()), 0);

@@ -61,11 +61,20 @@ impl NodeSet {
 
     /// The members, in rising order.
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
-        self.0.iter().zip(0u32..).flat_map(|(&word, at)| {
-            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
-            rests.take_while(|&rest| rest != 0).map(move |rest| at * 64 + rest.trailing_zeros())
-        })
+        members(self.0.iter().copied())
     }
+
+    /// The members of both, in rising order.
+    pub fn shared<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = u32> + 'a {
+        members(self.0.iter().zip(&other.0).map(|(a, b)| a & b))
+    }
+}
+
+fn members(words: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
+    words.zip(0u32..).flat_map(|(word, at)| {
+        let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+        rests.take_while(|&rest| rest != 0).map(move |rest| at * 64 + rest.trailing_zeros())
+    })
 }
 
 impl FromIterator<u32> for NodeSet {

@@ -67,6 +67,17 @@ pub fn end(start: u64, time_limit: u32) -> u64 {
     start + if time_limit == u32::MAX { 365 * 86_400 } else { time_limit.into() }
 }
 
+/// A saturating product. In wasm that is a library call, which small numbers can do without.
+fn times(a: u64, b: u64) -> u64 {
+    if (a | b) >> 32 == 0 { a.wrapping_mul(b) } else { large_product(a, b) }
+}
+
+#[cold]
+#[inline(never)]
+fn large_product(a: u64, b: u64) -> u64 {
+    a.saturating_mul(b)
+}
+
 impl Shape {
     /// The least that it takes of each licence, and of each limit that jobs share.
     pub fn least_counts(&self) -> impl Iterator<Item = Amount> + Clone {
@@ -77,7 +88,7 @@ impl Shape {
     /// What the demands come to, before any rounding up to cores or whole nodes.
     pub fn asked(&self, resource: usize, units: u32) -> u64 {
         let of = |demand: &Demand| {
-            demand.per_unit.saturating_mul(units.into()).saturating_add(demand.per_node).max(demand.at_least)
+            times(demand.per_unit, units.into()).saturating_add(demand.per_node).max(demand.at_least)
         };
         let demands = self.demands.iter().filter(|demand| demand.resource as usize == resource);
         demands.map(of).fold(0, u64::saturating_add)
@@ -90,7 +101,7 @@ impl Shape {
         let (needed, whole) = match resource {
             CPUS => {
                 let grain = u64::from(node.grain.max(1));
-                (asked.saturating_mul(threads).div_ceil(grain).saturating_mul(grain), self.exclusive)
+                (times(times(asked, threads).div_ceil(grain), grain), self.exclusive)
             }
             MEMORY => {
                 let cpus = if self.exclusive {
@@ -100,7 +111,7 @@ impl Shape {
                 } else {
                     self.usage(node, CPUS, units) / threads
                 };
-                (self.memory_per_cpu.saturating_mul(cpus).saturating_add(asked), self.all_memory)
+                (times(self.memory_per_cpu, cpus).saturating_add(asked), self.all_memory)
             }
             _ => (asked, self.exclusive),
         };
@@ -117,7 +128,14 @@ impl Shape {
 
     /// The most units that fit on `node`, of which `free` is left.
     pub fn capacity(&self, node: &Node, free: &[u64]) -> u32 {
-        let (mut low, mut high) = (0, self.max_units_per_node.min(self.spread.units));
+        let cpus = self.demands.iter().find(|demand| demand.resource as usize == CPUS);
+        let by_cpus = cpus.and_then(|demand| free.get(CPUS)?.checked_div(demand.per_unit));
+        let most = self.max_units_per_node.min(self.spread.units);
+        let most = by_cpus.map_or(most, |units| units.min(most.into()) as u32);
+        if most == 0 || self.shortage(node, free, most).is_none() {
+            return most;
+        }
+        let (mut low, mut high) = (0, most - 1);
         // Usage only grows with the units, so bisection finds the edge.
         while low < high {
             let middle = if low == 0 { 1 } else { high - (high - low) / 2 };

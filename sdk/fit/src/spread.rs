@@ -33,6 +33,13 @@ impl Spread {
     /// Whether some choice among the offers could hold the job, switches aside. Quotas are filled
     /// in order, each from its roomiest nodes.
     pub fn could_fit(&self, offers: &[Share]) -> bool {
+        if total(offers) < self.units.into() {
+            return false;
+        }
+        let may_take_all = offers.len() <= self.max_nodes.min(self.units) as usize;
+        if may_take_all && self.required.is_empty() && self.quotas.is_empty() {
+            return offers.len() >= self.min_nodes as usize;
+        }
         let (mut chosen, mut others): (Vec<Share>, Vec<Share>) =
             offers.iter().partition(|offer| self.required.contains(offer.node));
         if chosen.len() < self.required.len() as usize {

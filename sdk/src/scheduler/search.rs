@@ -62,10 +62,14 @@ impl Search<'_> {
         }
         let mut offers = timeline.ledger.offers(shape);
         timeline.effort += 1 + u64::from(shape.eligible.len());
+        if offers.iter().map(|offer| u64::from(offer.units)).sum::<u64>() < shape.spread.units.into() {
+            return None;
+        }
         timeline.narrow(shape, window, &mut offers);
         (self.narrow)(&timeline.ledger, shape, window, &mut offers);
         offers.retain(|offer| offer.units > 0);
-        if !could_fit(shape, &offers) || !shape.least_counts().all(|least| timeline.can_spare(least, window))
+        if !shape.spread.could_fit(&offers)
+            || !shape.least_counts().all(|least| timeline.can_spare(least, window))
         {
             return None;
         }
@@ -87,19 +91,16 @@ fn has_counts(ledger: &Ledger, shape: &Shape) -> bool {
     ledger.has_licenses(&shape.licenses) && ledger.short_limit(shape).is_none()
 }
 
-/// Most jobs that do not fit are ruled out by the sum, which is quicker.
-fn could_fit(shape: &Shape, offers: &[Share]) -> bool {
-    offers.iter().map(|offer| u64::from(offer.units)).sum::<u64>() >= shape.spread.units.into()
-        && shape.spread.could_fit(offers)
-}
-
 /// The offers with as few nodes of `spare` as will hold the job. None if that is all of them.
 fn sparing(shape: &Shape, offers: &[Share], spare: &NodeSet) -> Option<Vec<Share>> {
+    if offers.len() == 1 {
+        return None;
+    }
     let (last, mut first): (Vec<Share>, Vec<Share>) =
         offers.iter().partition(|offer| spare.contains(offer.node));
     let counts: Vec<usize> = (first.len()..offers.len()).collect();
     first.extend(last);
-    let enough = *counts.get(counts.partition_point(|&count| !could_fit(shape, &first[..count])))?;
+    let enough = *counts.get(counts.partition_point(|&count| !shape.spread.could_fit(&first[..count])))?;
     first.truncate(enough);
     first.sort_unstable_by_key(|offer| offer.node);
     Some(first)
@@ -116,7 +117,7 @@ fn place(ledger: &Ledger, shape: &Shape, offers: &[Share]) -> Option<Vec<Share>>
 
 /// Whether counts alone allow a job, with bookings, reservations and switches left aside.
 pub fn has_room(ledger: &Ledger, shapes: &[Shape]) -> bool {
-    shapes.iter().all(|shape| has_counts(ledger, shape) && could_fit(shape, &ledger.offers(shape)))
+    shapes.iter().all(|shape| has_counts(ledger, shape) && shape.spread.could_fit(&ledger.offers(shape)))
 }
 
 /// The earliest start after now, if running jobs use all their time.

@@ -135,9 +135,9 @@ impl Members {
     pub fn rows(&self, now: Timestamp) -> Vec<(u32, ShareRow)> {
         let mut children = BTreeMap::<Option<u32>, Vec<u32>>::new();
         for &id in self.ids.values() {
-            self.entries[id as usize]
-                .member
-                .map(|member| children.entry(member.parent).or_default().push(id));
+            if let Some(member) = self.entries[id as usize].member {
+                children.entry(member.parent).or_default().push(id);
+            }
         }
         let (mut rows, mut open) =
             (Vec::new(), Vec::from_iter(children.remove(&None).into_iter().flatten().map(|id| (id, None))));

@@ -71,7 +71,9 @@ impl Core {
             let obstacle = (!node.up).then_some(Obstacle::Unavailable).or(reserved).or(short);
             let matters =
                 shape.spread.required.len() < shape.spread.max_nodes || shape.spread.required.contains(index);
-            obstacle.filter(|_| matters).map(|obstacle| obstacles.entry(obstacle).or_default().push(index));
+            if let Some(obstacle) = obstacle.filter(|_| matters) {
+                obstacles.entry(obstacle).or_default().push(index);
+            }
         }
         let partition = &cluster.partitions[shape.partition as usize].0.name;
         let spread = if shape.spread.max_nodes > count { " or more" } else { "" };

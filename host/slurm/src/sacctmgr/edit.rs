@@ -323,10 +323,9 @@ pub fn tree(accounts: &Accounts) -> Vec<(usize, Holder)> {
         }
     }
     for (name, account) in &accounts.accounts {
-        account
-            .parent
-            .as_deref()
-            .map(|parent| beneath.entry(parent).or_default().push(Holder::Account(name.clone())));
+        if let Some(parent) = account.parent.as_deref() {
+            beneath.entry(parent).or_default().push(Holder::Account(name.clone()));
+        }
     }
     let (mut all, mut open) = (Vec::new(), vec![(0, Holder::Account(ROOT.into()))]);
     while let Some((depth, holder)) = open.pop() {
