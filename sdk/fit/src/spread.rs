@@ -41,6 +41,13 @@ impl Spread {
         if self.segment > 0 {
             return self.take_segments(&self.segments(offers).concat()).is_some();
         }
+        if total(offers) < self.units.into() {
+            return false;
+        }
+        let may_take_all = offers.len() <= self.max_nodes.min(self.units) as usize;
+        if may_take_all && self.required.is_empty() && self.quotas.is_empty() {
+            return offers.len() >= self.min_nodes as usize;
+        }
         let (mut chosen, mut others): (Vec<Share>, Vec<Share>) =
             offers.iter().partition(|offer| self.required.contains(offer.node));
         if chosen.len() < self.required.len() as usize {
