@@ -2,7 +2,6 @@
 
 mod audit;
 mod backups;
-mod silence;
 mod demo;
 mod dev;
 mod examples;
@@ -12,6 +11,7 @@ mod node_alone;
 mod plugins;
 mod replicas;
 mod restarts;
+mod silence;
 mod step_faults;
 mod step_tools;
 mod steps;

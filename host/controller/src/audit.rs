@@ -45,7 +45,8 @@ impl Service {
     /// Other users are left out, since they could fill the disk.
     pub fn audit(&self, caller: &User, request: &Value, refusal: Option<String>) {
         let (path, uid) = (self.own.folder.join(FILE), caller.uid);
-        let mut entry = json!({ "time": crate::now().seconds(), "user": caller.name, "uid": uid, "request": request });
+        let mut entry =
+            json!({ "time": crate::now().seconds(), "user": caller.name, "uid": uid, "request": request });
         if let Some(refusal) = refusal {
             entry["refused"] = refusal.into();
         }
@@ -61,5 +62,10 @@ impl Service {
 
 /// It is opened each time, so that it can be rotated.
 fn append(path: &Path, entry: &Value) -> io::Result<()> {
-    File::options().append(true).create(true).mode(0o600).open(path)?.write_all(format!("{entry}\n").as_bytes())
+    File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)?
+        .write_all(format!("{entry}\n").as_bytes())
 }

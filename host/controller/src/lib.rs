@@ -7,10 +7,10 @@
 mod admission;
 mod audit;
 mod crowd;
-mod fence;
 mod disk;
 mod driver;
 mod events;
+mod fence;
 mod groups;
 mod hosts;
 mod insight;

@@ -71,7 +71,9 @@ impl Core {
         let nodes = self.table.jobs.get(&id)?.run.as_ref()?.nodes();
         let silent = self.host_list(nodes.filter(|&node| self.cluster.nodes[node as usize].link.is_none()));
         let settings = &self.cluster.config.settings;
-        let mut cause = format!("nothing is heard from {silent}, where it may still be running. It waits for word from there");
+        let mut cause = format!(
+            "nothing is heard from {silent}, where it may still be running. It waits for word from there"
+        );
         if !settings.fence_command.is_empty() {
             cause.push_str(", or for the fence command to succeed");
         }

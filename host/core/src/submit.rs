@@ -162,8 +162,9 @@ impl Core {
         }
         let (most, name) = (self.cluster.config.settings.max_jobs_per_user, &job.owner.name);
         if self.table.unfinished.get(&job.owner.uid).copied().unwrap_or(0) >= most {
-            return Err(RefusalCode::Limit
-                .because(format!("{name} already has {most} unfinished jobs, the cluster's max_jobs_per_user")));
+            return Err(RefusalCode::Limit.because(format!(
+                "{name} already has {most} unfinished jobs, the cluster's max_jobs_per_user"
+            )));
         }
         if self.counters.job.0 >= LAST_SUBMITTED_ID {
             return Err(RefusalCode::Limit

@@ -21,7 +21,7 @@ impl Priority for Plugin {
     }
 
     fn ranks(&mut self, _now: u64) -> Vec<Rank> {
-        vec![Rank { group: u32::MAX, rank: 1 }; if self.is_astray { self.faulty.bulk() } else { 0 }]
+        vec![Rank { group: 1_000_000, rank: 1 }; if self.is_astray { self.faulty.bulk() } else { 0 }]
     }
 }
 

@@ -70,8 +70,10 @@ impl Ranker {
         if let Some(rank) = ranks.iter().find(|rank| !self.groups.contains(&rank.group)) {
             return Err(self.instance.failed(format!("it ranked group {}, and there is none", rank.group)));
         }
-        let ranks: Vec<_> =
-            ranks.into_iter().map(|prioritize::Rank { group, rank }| schedule::Rank { group, rank }).collect();
+        let ranks: Vec<_> = ranks
+            .into_iter()
+            .map(|prioritize::Rank { group, rank }| schedule::Rank { group, rank })
+            .collect();
         self.given.ranks.extend(ranks.iter().map(|rank| (rank.group, rank.rank)));
         self.given.scale = Some(Scale { zero: scale.zero, unit: scale.unit });
         Ok((keys, ranks))
