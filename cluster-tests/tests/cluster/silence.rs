@@ -55,3 +55,16 @@ fn a_site_may_requeue_on_a_timer() {
     let (cluster, _) = silenced("requeue_silent_seconds = 2");
     cluster.expect_file("runs", "n1\nn2");
 }
+
+#[test]
+fn a_finished_job_is_not_requeued_while_a_silent_node_may_still_run_it() {
+    let cluster = Cluster::small();
+    let job = cluster.running("-N2", &format!("echo run >> runs; {AWAIT_GATE}"));
+    cluster.kill(&["node-n2"]);
+    cluster.open_gate();
+    cluster.finish(&job, "COMPLETED");
+    assert_contains(&cluster.fails(&format!("scontrol requeue {job}")), "may still be running on n2");
+    cluster.resume();
+    cluster.expect(&format!("scontrol requeue {job} 2>&1 || true"), "");
+    cluster.expect_file("runs", "run\nrun");
+}

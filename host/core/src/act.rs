@@ -142,6 +142,11 @@ impl Core {
         {
             return Err(RefusalCode::Invalid.because(format!("some of job {id} has ended, or it never ran")));
         }
+        if let Some(node) = self.table.parts(id).into_iter().find_map(|part| self.may_linger_on(part)) {
+            return Err(RefusalCode::Invalid.because(format!(
+                "job {id} may still be running on {node}; wait until that node answers, or has been set down"
+            )));
+        }
         for part in self.table.parts(id) {
             let job = self.table.edit(part);
             job.hold = job.hold.or(hold.then_some(Hold::User));

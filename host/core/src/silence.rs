@@ -66,6 +66,20 @@ impl Core {
         }
     }
 
+    /// A job finishes without waiting for silent nodes other than its first.
+    pub(crate) fn may_linger_on(&self, id: JobId) -> Option<&str> {
+        let job = Some(&self.table[id].job).filter(|job| job.state.is_finished())?;
+        let others = job.allocation.iter().flat_map(|allocation| &allocation.nodes).skip(1);
+        let mut nodes =
+            others.filter_map(|share| self.cluster.nodes.get(self.node_index(&share.node)? as usize));
+        let node = nodes.find(|node| {
+            let is_set_down =
+                node.record.outage.as_ref().is_some_and(|outage| outage.down && !outage.by_check);
+            node.link.is_none() && node.declared.is_some() && !is_set_down || node.stale.contains(&job.run())
+        });
+        Some(&node?.name)
+    }
+
     /// For `muster why`: the cause and the remedy, if the job is on a silent node.
     pub(crate) fn silence_under(&self, id: JobId) -> Option<(String, String)> {
         let nodes = self.table.jobs.get(&id)?.run.as_ref()?.nodes();
