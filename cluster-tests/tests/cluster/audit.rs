@@ -8,18 +8,18 @@ fn an_administrators_requests_are_logged_one_to_a_line_without_secrets() {
     let cluster = Cluster::small();
     let log = cluster.dir().join("state/controller/audit.log");
     cluster.sh(&format!(
-        "rm -f {}; scontrol update NodeName=n1 State=DRAIN Reason='a \"fan\"'; squeue",
+        "rm -f {}; scontrol update NodeName=n1 State=DRAIN Reason='a \"fan\" died'; squeue",
         log.display()
     ));
     cluster.sh("scontrol update NodeName=n1 State=DRAIN Reason=$'two\\nlines'");
-    cluster.fails("muster plugin load nonesuch --set token=hunter2");
+    cluster.fails("muster plugin load fifo --set token=hunter2");
     let read = || std::fs::read_to_string(&log).unwrap();
     expect("lines", 4, || read().lines().count());
     let entries: Vec<Value> = read().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert_eq!(entries[0]["request"]["UpdateNodes"]["reason"], "a \"fan\"");
+    assert_eq!(entries[0]["request"]["UpdateNodes"]["reason"], "a \"fan\" died");
     assert_eq!(entries[0]["user"], cluster.sh("id -un"));
     assert!(entries[2]["refused"].is_null() && entries[3]["refused"].is_string());
-    assert_eq!(entries[3]["request"]["Plugin"]["Load"], "nonesuch");
+    assert_eq!(entries[3]["request"]["Plugin"]["Load"], "fifo");
     assert!(!read().contains("hunter2"));
     assert_eq!(cluster.sh(&format!("stat -c %a {}", log.display())), "600");
 }

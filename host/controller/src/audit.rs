@@ -1,7 +1,7 @@
 //! The log of what administrators asked for.
 
 use crate::requests::Service;
-use muster_model::User;
+use muster_model::{RefusalCode, User};
 use muster_wire::{PluginChange, PluginRequest, PluginSource, Request};
 use serde_json::{Value, json};
 use std::fs::File;
@@ -42,13 +42,13 @@ fn without_settings(change: &PluginChange) -> Value {
 }
 
 impl Service {
-    /// Other users are left out, since they could fill the disk.
-    pub fn audit(&self, caller: &User, request: &Value, refusal: Option<String>) {
+    /// Other users are left out, since they could fill the disk. So are a refusal's words, which may quote a secret.
+    pub fn audit(&self, caller: &User, request: &Value, refusal: Option<RefusalCode>) {
         let (path, uid) = (self.own.folder.join(FILE), caller.uid);
         let mut entry =
             json!({ "time": crate::now().seconds(), "user": caller.name, "uid": uid, "request": request });
         if let Some(refusal) = refusal {
-            entry["refused"] = refusal.into();
+            entry["refused"] = json!(refusal);
         }
         self.users.core.tell(move |driver| {
             if driver.core.is_admin(uid)

@@ -125,7 +125,7 @@ impl Service {
             }
         };
         if let (Some((caller, described)), Err(refusal)) = (&audited, &reply) {
-            self.audit(caller, described, Some(refusal.to_string()));
+            self.audit(caller, described, Some(refusal.code));
         }
         out.send(&reply.unwrap_or_else(Reply::Refused)).await
     }
