@@ -13,6 +13,11 @@ pub fn until<T: Send + 'static>(
     deadline: Instant,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
+    let late = || io::Error::new(io::ErrorKind::TimedOut, "it was cut off at the plugin's deadline");
+    // The plugin itself is stopped only at the next tick, and could begin much until then.
+    if Instant::now() >= deadline {
+        return Err(late());
+    }
     if THREADS.load(SeqCst) >= MAX_THREADS {
         return Err(io::Error::other(format!("{MAX_THREADS} earlier calls by plugins have not returned")));
     }
@@ -22,6 +27,6 @@ pub fn until<T: Send + 'static>(
         drop(done.send(work()));
         THREADS.fetch_sub(1, SeqCst);
     })?;
-    let late = |_| io::Error::new(io::ErrorKind::TimedOut, "it was cut off at the plugin's deadline");
-    outcome.recv_timeout(deadline.saturating_duration_since(Instant::now())).map_err(late)?
+
+    outcome.recv_timeout(deadline.saturating_duration_since(Instant::now())).map_err(|_| late())?
 }

@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
+use std::sync::mpsc;
 use std::time::Instant;
 
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
@@ -35,11 +36,18 @@ pub(super) fn run(mut command: Command, input: &[u8], deadline: Instant) -> io::
     stdin.write_all(input)?;
     stdin.rewind()?;
     command.process_group(0).stdin(stdin).stdout(output.try_clone()?).stderr(output.try_clone()?);
-    let mut child = blocking::until(deadline, move || command.spawn())?;
-    let group = Pid::from_raw(child.id() as i32);
-    let status = blocking::until(deadline, move || child.wait()).inspect_err(|_| {
-        let _ = killpg(group, Signal::SIGKILL);
-    })?;
+    let kill = |group| killpg(group, Signal::SIGKILL).unwrap_or(());
+    let (started, group) = mpsc::channel();
+    let ended = blocking::until(deadline, move || {
+        let mut child = command.spawn()?;
+        let group = Pid::from_raw(child.id() as i32);
+        // The caller may have given up before there was anything to kill.
+        if started.send(group).is_err() || Instant::now() >= deadline {
+            kill(group);
+        }
+        child.wait()
+    });
+    let status = ended.inspect_err(|_| group.try_iter().for_each(kill))?;
     let mut printed = Vec::new();
     output.rewind()?;
     output.take(MAX_OUTPUT_BYTES).read_to_end(&mut printed)?;
@@ -47,4 +55,23 @@ pub(super) fn run(mut command: Command, input: &[u8], deadline: Instant) -> io::
         status: status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(255) as u32,
         output: printed,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    #[test]
+    fn no_program_outlives_the_deadline_however_soon_that_comes() {
+        let folder = tempfile::tempdir().unwrap();
+        for micros in (0..2000).step_by(50) {
+            let mut command = Command::new("/bin/sh");
+            command.args(["-c", "sleep 1; touch survived"]).current_dir(&folder);
+            let outcome = run(command, &[], Instant::now() + Duration::from_micros(micros));
+            assert_eq!(outcome.map_or(137, |outcome| outcome.status), 137);
+        }
+        std::thread::sleep(Duration::from_millis(1500));
+        assert!(!folder.path().join("survived").exists());
+    }
 }
