@@ -37,6 +37,13 @@ impl Controllers {
         Self { addresses, credentials, announced, _listeners }
     }
 
+    /// For a controller that now leads: what it passed on to the last leader fails at once, and is asked again.
+    pub fn hang_up(&self) {
+        if let Some((_, former)) = self.announced.send_replace(None) {
+            former.close(0u32.into(), b"another controller leads");
+        }
+    }
+
     /// The connection is closed as soon as another controller leads.
     pub async fn leader(&self) -> Result<Connection, WireError> {
         if let Some(only) = self.addresses.first().filter(|_| self._listeners.is_empty()) {
