@@ -113,7 +113,7 @@ impl Runtime {
 
     /// Every built-in plugin.
     pub fn built_in(&self) -> Result<Vec<Compiled>, PluginError> {
-        // Two at a time and no more, since the engine keeps the scratch memory of each compiler.
+
         let (first, second) = BUILT_IN.split_at(BUILT_IN.len() / 2);
         let compile = |half: &[(&str, &[u8])]| {
             half.iter().map(|(_, bytes)| self.compile(bytes)).collect::<Result<Vec<_>, _>>()
@@ -151,7 +151,7 @@ impl Runtime {
         let compiled = match self.0.cache.read(digest, &self.0.engine) {
             Some(component) => self.prepare(digest, &component)?,
             None => {
-                let compile = || Component::from_binary(&self.0.engine, bytes);
+                let compile = || compile_apart(&self.0.engine, bytes);
                 let component = if bytes.len() > LARGE_BYTES { at_low_priority(compile)? } else { compile() };
                 let component = component.map_err(|error| not_a_component(bytes, &error))?;
                 release_freed_memory();
@@ -232,6 +232,14 @@ impl Runtime {
             ))),
         }
     }
+}
+
+/// In an engine of its own, since an engine keeps its compiler's scratch memory for good.
+#[allow(unsafe_code)]
+fn compile_apart(engine: &Engine, bytes: &[u8]) -> wasmtime::Result<Component> {
+    let code = Component::from_binary(&Engine::new(engine.config())?, bytes)?.serialize()?;
+    // SAFETY: it is what `serialize` has just given, under the same configuration.
+    unsafe { Component::deserialize(engine, code) }
 }
 
 /// On a thread of its own, which gives way to the daemon's others and to jobs.
