@@ -37,7 +37,7 @@ pub async fn lead(
         tokio::spawn(crate::disk::take_snapshots(service.clone()));
         tokio::spawn(crate::fence::fence_silent_nodes(service.users.core.clone()));
         front.service.send_replace(Some(service.clone()));
-        front.others.send_replace(None).inspect(|others| others.hang_up());
+        front.others.send_replace(None);
         tracing::info!("{} is serving", service.own.name);
         let mut members = service.members.subscribe();
         let keep_members = async {

@@ -210,11 +210,11 @@ async fn follow(
                 let mut members = applied.as_ref().unwrap_or(config).controller.all();
                 front.addresses.send_replace(members.values().cloned().collect());
                 members.remove(&own.name);
-                front.others.send_replace(Some(Arc::new(Controllers::new(
-                    members.into_values().collect(),
-                    true,
-                    credentials.clone(),
-                ))));
+                let addresses = members.into_values().collect();
+                if front.others.borrow().as_ref().is_none_or(|others| others.addresses != addresses) {
+                    let others = Controllers::new(addresses, true, credentials.clone());
+                    front.others.send_replace(Some(Arc::new(others)));
+                }
                 last_text = text;
             }
             standby.catch_up().await;

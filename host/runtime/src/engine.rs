@@ -113,7 +113,6 @@ impl Runtime {
 
     /// Every built-in plugin.
     pub fn built_in(&self) -> Result<Vec<Compiled>, PluginError> {
-
         let (first, second) = BUILT_IN.split_at(BUILT_IN.len() / 2);
         let compile = |half: &[(&str, &[u8])]| {
             half.iter().map(|(_, bytes)| self.compile(bytes)).collect::<Result<Vec<_>, _>>()

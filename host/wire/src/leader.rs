@@ -37,13 +37,6 @@ impl Controllers {
         Self { addresses, credentials, announced, _listeners }
     }
 
-    /// For a controller that now leads: what it passed on to the last leader fails at once, and is asked again.
-    pub fn hang_up(&self) {
-        if let Some((_, former)) = self.announced.send_replace(None) {
-            former.close(0u32.into(), b"another controller leads");
-        }
-    }
-
     /// The connection is closed as soon as another controller leads.
     pub async fn leader(&self) -> Result<Connection, WireError> {
         if let Some(only) = self.addresses.first().filter(|_| self._listeners.is_empty()) {
@@ -56,6 +49,15 @@ impl Controllers {
         let found = tokio::time::timeout(PATIENCE, announced.wait_for(|leader| open(leader).is_some())).await;
         let found = found.ok().and_then(|leader| open(&*leader.ok()?));
         Ok(found.ok_or_else(|| io::Error::other("none of the controllers leads"))?.1)
+    }
+}
+
+/// With nobody to hear of the next leader, a request to a dead one would wait for QUIC's timeout.
+impl Drop for Controllers {
+    fn drop(&mut self) {
+        if let Some((_, leader)) = self.announced.send_replace(None) {
+            leader.close(0u32.into(), b"the controllers have changed");
+        }
     }
 }
 
