@@ -5,6 +5,7 @@ use crate::job_row::{Context, JobRow};
 use crate::spelling::size::Units;
 use crate::step_row::Named;
 use muster_model::{Acted, ClusterView, JobAction, JobFilter, JobPage, JobRef, JobState, RefusalCode};
+use muster_wire::relay::Host;
 use muster_wire::{Client, ClientError, Reply, Request};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub struct Daemon {
     client: Client,
+    here: Option<Host>,
     /// What Slurm prints before the words for a refusal.
     pub lead: &'static str,
 }
@@ -33,7 +35,7 @@ impl Daemon {
     }
 
     pub fn unchecked(lead: &'static str) -> Result<Self, Failure> {
-        Ok(Self { client: Client::from_env().map_err(Failure::error)?, lead })
+        Ok(Self { client: Client::from_env().map_err(Failure::error)?, here: None, lead })
     }
 
     pub fn split_off(&mut self) -> Client {
@@ -52,6 +54,15 @@ impl Daemon {
 
     pub fn unexpected(&self) -> Failure {
         Failure::bare(format_args!("{}Unexpected message received", self.lead))
+    }
+
+    /// The local daemon, as other hosts reach it.
+    pub fn here(&mut self) -> Result<Host, Failure> {
+        if let Some(host) = &self.here {
+            return Ok(host.clone());
+        }
+        let Reply::Here(host) = self.call(&Request::Here)? else { return Err(self.unexpected()) };
+        Ok(self.here.insert(host).clone())
     }
 
     pub fn cluster(&mut self, nodes: bool) -> Result<ClusterView, Failure> {

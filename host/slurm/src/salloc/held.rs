@@ -27,6 +27,7 @@ pub struct Wish<'a> {
     pub name: &'a str,
     pub command: Option<&'a str>,
     pub kind: Interactive,
+    pub starts_step: bool,
     /// What is said when the job has to wait, and when it has stopped waiting.
     pub announce: fn(JobId, bool),
 }
@@ -37,6 +38,10 @@ impl Held {
         let give_up = patience(whole)?.map(|patience| Instant::now() + patience);
         let id = submit(wish, whole, daemon)?;
         inbox.follow(daemon, Request::Attend(id));
+        if wish.starts_step {
+            // While the nodes get ready. If this fails, the step asks again.
+            daemon.here().ok();
+        }
         let (mut pause, mut has_waited) = (FIRST_LOOK, false);
         let failure = loop {
             match inbox.next((!has_waited).then(|| Instant::now() + pause)) {

@@ -73,8 +73,12 @@ fn main(args: Vec<String>) -> Outcome {
         }
         false => say(format_args!("job {id} has been allocated resources")),
     };
-    let held =
-        Held::obtain(&Wish { parts: &parts, name, command, kind, announce }, &whole, &mut daemon, &inbox)?;
+    let held = Held::obtain(
+        &Wish { parts: &parts, name, command, kind, starts_step: false, announce },
+        &whole,
+        &mut daemon,
+        &inbox,
+    )?;
     let tell = |line: String| (!whole.has("quiet")).then(|| say(line));
     tell(format!("Granted job allocation {}", held.id));
     if whole.has("verbose") {

@@ -85,7 +85,8 @@ impl Srun {
         };
         let name = salloc::base_name(command.unwrap_or_default());
         let parts = self.parts.iter().map(request::for_job).collect::<Result<Vec<_>, _>>()?;
-        let wish = Wish { parts: &parts, name, command, kind: Interactive::Attended, announce };
+        let wish =
+            Wish { parts: &parts, name, command, kind: Interactive::Attended, starts_step: true, announce };
         let held = Held::obtain(&wish, &self.whole, &mut self.daemon, &self.inbox)?;
         let exit = self.step(held.id.into(), Some(&held), work);
         self.daemon.lead = "srun: error: Unable to clean up job allocation: ";

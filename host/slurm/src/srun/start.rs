@@ -22,8 +22,8 @@ pub struct Plan {
 }
 
 pub fn venue(daemon: &mut Daemon) -> Result<Venue, Failure> {
-    let Reply::Here(host) = daemon.call(&Request::Here)? else { return Err(daemon.unexpected()) };
-    Venue::new(host).map_err(|error| Failure::error(format!("Cannot listen for the step's nodes: {error}")))
+    Venue::new(daemon.here()?)
+        .map_err(|error| Failure::error(format!("Cannot listen for the step's nodes: {error}")))
 }
 
 /// The inbox goes on to hear of the step's end.
