@@ -88,9 +88,15 @@ impl Cluster {
     }
 
     /// Has a command run as the user `nobody`. See [`crate::has_root`].
-    pub fn as_nobody(&self, mut command: Command) -> Command {
-        let nobody = User::from_name("nobody").unwrap().expect("this machine has no user called nobody");
-        command.uid(nobody.uid.as_raw()).gid(nobody.gid.as_raw());
+    pub fn as_nobody(&self, command: Command) -> Command {
+        self.as_user("nobody", command)
+    }
+
+    /// Debian and Red Hat both have `nobody`, `daemon`, `bin`, `lp` and `mail`.
+    pub fn as_user(&self, name: &str, mut command: Command) -> Command {
+        let user =
+            User::from_name(name).unwrap().unwrap_or_else(|| panic!("this machine has no user {name}"));
+        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         command
     }
 }

@@ -138,3 +138,30 @@ fn on_a_full_disk_new_work_is_refused_and_running_jobs_end_as_usual() {
     assert_eq!(cluster.sh(&format!("sacct -X -n -P -o State -j {job}")), "COMPLETED");
     cluster.down();
 }
+
+#[test]
+fn nodes_refuse_a_controller_from_before_a_restore_and_a_second_restore_repeats_no_id() {
+    let cluster = Cluster::small();
+    cluster.sh("muster backup saved");
+    let ids = [(); 2].map(|()| {
+        cluster.kill(&["controller"]);
+        cluster.sh(&restore(&cluster, "saved"));
+        cluster.resume();
+        cluster.running("-w n1", AWAIT_GATE)
+    });
+    assert_eq!(ids, ["1000001", "2000001"]);
+
+    cluster.kill(&["controller"]);
+    in_state(&cluster, "mv store latest; mv $(ls -d store.before-* | head -1) store");
+    let stale =
+        cluster.start(&format!("exec musterd controller --config {}/muster.toml", cluster.dir().display()));
+    let log = cluster.dir().join("logs/node-n1.log");
+    expect("it is refused", true, || {
+        std::fs::read_to_string(&log).unwrap().contains("from before a restore")
+    });
+    drop(stale);
+    in_state(&cluster, "rm -r store; mv latest store");
+    cluster.resume();
+    cluster.open_gate();
+    cluster.finish(&ids[1], "COMPLETED");
+}

@@ -1,7 +1,7 @@
 //! A real node and keeper under a stand-in controller, for what a real one does only in a race or a fault.
 
 use bytes::Bytes;
-use muster_cluster_tests::{assert_contains, program, succeed};
+use muster_cluster_tests::{assert_contains, expect, program, succeed};
 use muster_model::config::{Config, Controller, NodeGroup};
 use muster_model::*;
 use muster_wire::*;
@@ -47,6 +47,7 @@ impl Rig {
         assert_eq!(reader.read().await.unwrap(), Some(Opening::Session));
         let setup = NodeSetup {
             cluster: "test".into(),
+            era: 0,
             declared: NodeGroup::default(),
             kill_wait_seconds: 1,
             plugins,
@@ -165,4 +166,27 @@ async fn the_journal_stays_small_however_many_runs_pass_through() {
     }
     let journal = std::fs::metadata(rig.folder.path().join("nodes/n1/keeper.journal")).unwrap().len();
     assert!(journal < 1200 << 10, "{journal} bytes");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_takes_fields_that_it_does_not_know_and_keeps_its_jobs_through_a_later_protocol() {
+    let rig = Rig::new();
+    let mut session = rig.accept(Vec::new()).await;
+    session.registration().await;
+    let launch = rig.launch([1], "touch began; until [ -e gate ]; do sleep 0.05; done; exit 9");
+    let mut later = serde_json::to_value(launch).unwrap();
+    for place in ["", "/spec", "/spec/request", "/runs/0", "/runs/0/job"] {
+        later.pointer_mut(&format!("/Launch{place}")).unwrap()["from_a_later_release"] = [1, 2].into();
+    }
+    session.writer.send(&later).await.unwrap();
+    expect("it runs", true, || rig.folder.path().join("began").exists());
+
+    let mut next = Framing { version: PROTOCOL_VERSION + 1 }.writer(session.writer.get_mut());
+    next.send(&ToNode::Orders(vec![(RunId { job: JobId(1), attempt: 0 }, RunOrder::Forget)])).await.unwrap();
+    soon(session.connection.closed()).await;
+    let mut session = rig.accept(Vec::new()).await;
+    assert_eq!(session.registration().await.runs.len(), 1);
+    std::fs::write(rig.folder.path().join("gate"), "").unwrap();
+    let (_, report) = session.reports().await.remove(0);
+    assert!(matches!(report, RunReport::Ended(RunEnd::Exited { exit: Exit::Code(9), .. })), "{report:?}");
 }

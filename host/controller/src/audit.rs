@@ -1,7 +1,7 @@
-//! The log of what administrators asked for.
+//! The log of what coordinators, operators and administrators asked for, and of the hosts that joined.
 
 use crate::requests::Service;
-use muster_model::{RefusalCode, User};
+use muster_model::{Operation, RefusalCode, User};
 use muster_wire::{PluginChange, PluginRequest, PluginSource, Request};
 use serde_json::{Value, json};
 use std::fs::File;
@@ -15,18 +15,16 @@ const FILE: &str = "audit.log";
 pub fn describe(request: &Request) -> Option<Value> {
     match request {
         Request::Plugin(PluginRequest::Change(change)) => Some(json!({ "Plugin": without_settings(change) })),
-        Request::Act { .. }
-        | Request::UpdateNodes(_)
-        | Request::UpdatePartition(_)
-        | Request::UpdateAccounts(_)
-        | Request::Reserve(_)
-        | Request::Reconfigure
-        | Request::Backup
-        | Request::Diagnostics { reset: true } => {
+        Request::Plugin(_) => None,
+        _ if matches!(request, Request::Act { .. }) || is_privileged(request.operation()) => {
             Some(serde_json::to_value(request).unwrap_or_else(|_| format!("{request:?}").into()))
         }
         _ => None,
     }
+}
+
+fn is_privileged(operation: Operation) -> bool {
+    muster_model::Role::User.reach(operation).is_none()
 }
 
 /// Settings may be secrets, and a component is megabytes.
@@ -42,21 +40,19 @@ fn without_settings(change: &PluginChange) -> Value {
 }
 
 impl Service {
-    /// Other users are left out, since they could fill the disk. So are a refusal's words, which may quote a secret.
-    pub fn audit(&self, caller: &User, request: &Value, refusal: Option<RefusalCode>) {
-        let (path, uid) = (self.own.folder.join(FILE), caller.uid);
-        let mut entry =
-            json!({ "time": crate::now().seconds(), "user": caller.name, "uid": uid, "request": request });
+    /// A refusal's words are left out, since they may quote a secret.
+    pub fn audit(&self, caller: Option<&User>, request: &Value, refusal: Option<RefusalCode>) {
+        let mut entry = json!({ "time": crate::now().seconds(), "request": request });
+        if let Some(User { uid, name, .. }) = caller {
+            (entry["user"], entry["uid"]) = (json!(name), json!(uid));
+        }
         if let Some(refusal) = refusal {
             entry["refused"] = json!(refusal);
         }
-        self.users.core.tell(move |driver| {
-            if driver.core.is_admin(uid)
-                && let Err(error) = append(&path, &entry)
-            {
-                tracing::error!("cannot add {entry} to {}: {error}", path.display());
-            }
-        });
+        let path = self.own.folder.join(FILE);
+        if let Err(error) = append(&path, &entry) {
+            tracing::error!("cannot add {entry} to {}: {error}", path.display());
+        }
     }
 }
 

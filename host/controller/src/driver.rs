@@ -12,7 +12,7 @@ use crate::sessions::Sessions;
 use crate::worker::{Task, Worker, stopping};
 use muster_core::{Core, Effect, Past};
 use muster_model::plan::Site;
-use muster_model::{Exit, Job, JobId, JobState, Refusal, StepId};
+use muster_model::{Exit, Job, JobId, JobState, Refusal, Roles, StepId};
 use muster_replica::Leadership;
 use muster_store::{Group, Store, StoreError};
 use rustc_hash::FxHashMap;
@@ -20,7 +20,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 /// About as long as a commit or two.
 const QUICK_PASS: Duration = Duration::from_micros(500);
@@ -111,6 +111,7 @@ pub struct Driver {
     planner: Worker<Planning>,
     /// As admission last heard it.
     site: Arc<Site>,
+    roles: watch::Sender<Arc<Roles>>,
     admission: Worker<Chain>,
     events: Events,
     after_commit: Vec<Box<dyn FnOnce() + Send>>,
@@ -125,6 +126,7 @@ impl Driver {
         core: Core,
         Keeping { store, leadership, disk }: Keeping,
         users: Users,
+        roles: watch::Sender<Arc<Roles>>,
         inbox: mpsc::Receiver<Task<Self>>,
     ) -> io::Result<oneshot::Receiver<ControllerError>> {
         let Users { planner, admission, events, .. } = users;
@@ -142,6 +144,7 @@ impl Driver {
             expired: Group::default(),
             planner,
             site: Arc::default(),
+            roles,
             admission,
             events,
             after_commit: Vec::new(),
@@ -175,6 +178,9 @@ impl Driver {
             if !Arc::ptr_eq(&site, &self.site) {
                 self.site = site.clone();
                 self.admission.tell(|chain| chain.site = site);
+            }
+            if !Arc::ptr_eq(self.core.roles(), &self.roles.borrow()) {
+                self.roles.send_replace(self.core.roles().clone());
             }
             self.commit()?;
             crowd.record(inputs > 1);

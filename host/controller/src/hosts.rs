@@ -2,25 +2,24 @@
 
 use crate::driver::Driver;
 use crate::requests::Service;
-use crate::sessions::SessionId;
 use bytes::Bytes;
-use muster_model::{Refusal, RefusalCode, User};
+use muster_model::{Refusal, RefusalCode, Role, User};
 use muster_replica::Replica;
-use muster_wire::ToNode;
-use muster_wire::leader::{Controllers, pass_on};
-use muster_wire::local::Callers;
+use muster_wire::callers::{self, Visit};
+use muster_wire::leader::{Controllers, Reign, pass_on};
 use muster_wire::relay::Relay;
-use muster_wire::{
-    FrameReader, FrameWriter, FromNode, Opening, Peer, PluginRequest, Reply, Request, Scope, WireError, quic,
-};
+use muster_wire::{FrameReader, FrameWriter, Opening, Peer, Reply, Request, Scope, ToNode, WireError, quic};
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, watch};
 
-/// The pause after a failed accept, which mostly means that file descriptors have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// What hosts with no certificate may have: this many connections, each for so long and so many bytes.
+const MAX_NEWCOMERS: usize = 256;
+const NEWCOMER_TIME: Duration = Duration::from_secs(10);
+const NEWCOMER_BYTES: u64 = 4096;
 
 /// How long a request waits for some controller to lead, before its client is told to try again.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -58,62 +57,67 @@ impl Front {
             () = tokio::time::sleep(PATIENCE) => Err(None),
         }
     }
+
+    /// `gone` is as [`Service::serve`] has it.
+    async fn serve(
+        &self,
+        caller: User,
+        request: Request,
+        replies: &mut FrameWriter<impl AsyncWrite + Unpin>,
+        gone: impl Future<Output = bool>,
+    ) -> Result<(), WireError> {
+        match self.route().await {
+            Ok(service) => service.serve(caller, request, replies, gone).await,
+            Err(leader) => tokio::select! {
+                passed = pass_on(leader, caller, request, replies) => passed,
+                _ = gone => Err(WireError::Truncated),
+            },
+        }
+    }
 }
 
 pub async fn serve_local(listener: UnixListener, front: Arc<Front>) {
-    let callers = Arc::new(Callers::default());
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(serve_client(stream, callers.clone(), front.clone()))),
-            Err(error) => {
-                tracing::warn!("cannot accept a client: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
+    callers::accept(listener, move |stream, visit| serve_client(stream, visit, front.clone())).await
 }
 
-async fn serve_client(
-    mut stream: UnixStream,
-    callers: Arc<Callers>,
-    front: Arc<Front>,
-) -> Result<(), WireError> {
-    let caller = callers.identify(&stream).await?;
+async fn serve_client(mut stream: UnixStream, visit: Visit, front: Arc<Front>) -> Result<(), WireError> {
     let (reader, writer) = stream.split();
     let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer));
-    loop {
-        match reader.read().await {
-            Ok(Some(Request::Dial(meeting))) => {
-                return front.relay.dial(meeting, caller.uid, &mut reader, &mut writer).await;
+    while let Some((request, _counted)) = visit.request(&mut reader, &mut writer).await {
+        match request {
+            Request::Dial(meeting) => {
+                return front.relay.dial(meeting, visit.user.uid, &mut reader, &mut writer).await;
             }
-            Ok(Some(Request::Here)) => writer.send(&front.relay.here()).await?,
-            Ok(Some(request)) => {
+            Request::Here => writer.send(&front.relay.here()).await?,
+            request => {
                 // A client sends nothing while it waits, so anything to read means that it has gone.
                 let gone = async {
-                    drop(reader.read::<Request>().await);
+                    drop(reader.next_length().await);
                     true
                 };
-                match front.route().await {
-                    Ok(service) => service.serve(caller.clone(), request, &mut writer, gone).await?,
-                    Err(leader) => tokio::select! {
-                        passed = pass_on(leader, caller.clone(), request, &mut writer) => passed?,
-                        _ = gone => return Ok(()),
-                    },
-                }
-            }
-            Ok(None) => return Ok(()),
-            Err(error) => {
-                return writer.send(&Reply::Refused(RefusalCode::Invalid.because(error.to_string()))).await;
+                front.serve(visit.user.clone(), request, &mut writer, gone).await?
             }
         }
     }
+    Ok(())
 }
 
 pub async fn serve_hosts(endpoint: Endpoint, front: Arc<Front>) {
+    let newcomers = Arc::new(Semaphore::new(MAX_NEWCOMERS));
     while let Some(incoming) = endpoint.accept().await {
-        let (address, front) = (incoming.remote_address(), front.clone());
+        let (address, front, newcomers) = (incoming.remote_address(), front.clone(), newcomers.clone());
         tokio::spawn(async move {
-            let served = async { serve_host(incoming.await?, front).await };
+            let served = async {
+                let connection = incoming.await?;
+                if let Ok(peer) = quic::peer(&connection) {
+                    return serve_host(connection, peer.into(), front).await;
+                }
+                if let Ok(_place) = newcomers.try_acquire() {
+                    let _ = tokio::time::timeout(NEWCOMER_TIME, serve_newcomer(&connection, &front)).await;
+                }
+                connection.close(0u32.into(), b"the controller is busy; try again");
+                Ok(())
+            };
             if let Err(error) = served.await {
                 tracing::info!("the connection from {address} ended: {error}");
             }
@@ -121,18 +125,50 @@ pub async fn serve_hosts(endpoint: Endpoint, front: Arc<Front>) {
     }
 }
 
-async fn serve_host(connection: Connection, front: Arc<Front>) -> Result<(), WireError> {
-    let peer = Arc::new(quic::peer(&connection)?);
-    loop {
-        let (send, receive) = connection.accept_bi().await?;
-        tokio::spawn(serve_stream(
-            FrameWriter::new(send),
-            FrameReader::new(receive),
-            connection.clone(),
-            peer.clone(),
-            front.clone(),
-        ));
+async fn serve_newcomer(connection: &Connection, front: &Front) -> Result<(), WireError> {
+    let (send, receive) = connection.accept_bi().await?;
+    let mut writer = FrameWriter::new(send);
+    match FrameReader::new(receive.take(NEWCOMER_BYTES)).read().await {
+        Ok(Some(request @ Request::Join(_))) => {
+            let nobody = User { uid: u32::MAX, gid: u32::MAX, name: String::new() };
+            front.serve(nobody, request, &mut writer, std::future::pending()).await?
+        }
+        Err(error @ WireError::Version { .. }) => return Err(refuse_version(connection, "this host", error)),
+        _ => {
+            let denied = RefusalCode::AccessDenied.because("a host with no certificate may only join");
+            writer.send(&Reply::Refused(denied)).await?
+        }
     }
+    Err(connection.closed().await.into())
+}
+
+async fn serve_host(connection: Connection, peer: Arc<Peer>, front: Arc<Front>) -> Result<(), WireError> {
+    let shut_out = async {
+        front.once_leading().await?.host_keys.until_shut_out(&peer).await;
+        Some(())
+    };
+    let serve =
+        |writer, reader| serve_stream(writer, reader, connection.clone(), peer.clone(), front.clone());
+    tokio::select! {
+        biased;
+        Some(()) = shut_out => {
+            let reason = format!("the certificate of {} has been revoked", peer.name);
+            connection.close(0u32.into(), reason.as_bytes());
+            Ok(())
+        }
+        error = quic::serve_streams(&connection, serve) => Err(error),
+    }
+}
+
+/// In the words that close the connection, which every version can read.
+fn refuse_version(connection: &Connection, name: &str, error: WireError) -> WireError {
+    if let WireError::Version { theirs, ours } = error {
+        let reason =
+            format!("{name} speaks version {theirs} of the protocol, and this controller version {ours}");
+        tracing::error!("{reason}");
+        connection.close(0u32.into(), reason.as_bytes());
+    }
+    error
 }
 
 async fn serve_stream(
@@ -142,16 +178,7 @@ async fn serve_stream(
     peer: Arc<Peer>,
     front: Arc<Front>,
 ) -> Result<(), WireError> {
-    let opening = reader.read().await.inspect_err(|error| {
-        if let WireError::Version { theirs, ours } = error {
-            let reason = format!(
-                "{} speaks version {theirs} of the protocol, and this controller version {ours}",
-                peer.name
-            );
-            tracing::error!("{reason}");
-            connection.close(0u32.into(), reason.as_bytes());
-        }
-    })?;
+    let opening = reader.read().await.map_err(|error| refuse_version(&connection, &peer.name, error))?;
     match opening {
         Some(Opening::Relay { place, uid }) => muster_wire::relay::receive(place, uid, reader, writer).await,
         Some(Opening::Replication) => {
@@ -163,7 +190,9 @@ async fn serve_stream(
             Ok(())
         }
         Some(Opening::AwaitLeadership) => tokio::select! {
-            Some(service) = front.once_leading() => writer.send(&service.leadership.as_ref().map_or(0, |it| it.term)).await,
+            Some(service) = front.once_leading() => {
+                writer.send::<Reign>(&(service.era, service.leadership.as_ref().map_or(0, |it| it.term))).await
+            }
             _ = connection.closed() => Ok(()),
         },
         Some(opening) => match front.leading().await {
@@ -188,8 +217,11 @@ async fn serve_as_leader(
     service: Arc<Service>,
 ) -> Result<(), WireError> {
     match opening {
+        // Its connection is about to be closed.
+        _ if service.host_keys.shuts_out(&peer) => Ok(()),
+        Opening::Renew => writer.send(&service.own.authority.certify(&peer)?).await,
         Opening::Session => {
-            let ended = session(writer, reader, &connection, &peer, &service).await;
+            let ended = crate::node_session::serve(writer, reader, &connection, &peer, &service).await;
             service.users.nodes.leave(&peer.name, &connection);
             let reason = ended.unwrap_or_else(|error| error.to_string());
             tracing::info!("{} has left: {reason}", peer.name);
@@ -197,11 +229,13 @@ async fn serve_as_leader(
             Ok(())
         }
         Opening::Forward { caller, request } => {
-            if !is_public(&request)
-                && let Err(refusal) = vouch(&service, peer, caller.clone()).await
-            {
-                return writer.send(&Reply::Refused(refusal)).await;
-            }
+            let caller = match Role::Node.reach(request.operation()) {
+                Some(_) => caller,
+                None => match vouch(&service, peer, caller).await {
+                    Ok(caller) => caller,
+                    Err(refusal) => return writer.send(&Reply::Refused(refusal)).await,
+                },
+            };
             let stopped = writer.get_mut().stopped();
             service.serve(caller, request, &mut writer, async { stopped.await.is_ok() }).await
         }
@@ -213,106 +247,26 @@ async fn serve_as_leader(
     }
 }
 
-/// Whether the answer is the same for everyone, so that it does not matter who asks.
-fn is_public(request: &Request) -> bool {
-    use Request::*;
-    matches!(
-        request,
-        Jobs(_)
-            | BriefJobs(_)
-            | Steps(_)
-            | FollowStep(_)
-            | History(_)
-            | Cluster { .. }
-            | Wait(_)
-            | Status
-            | Diagnostics { reset: false }
-            | Plugin(PluginRequest::List | PluginRequest::Options)
-    )
-}
-
-async fn vouch(service: &Service, peer: Arc<Peer>, caller: User) -> Result<(), Refusal> {
-    let check = move |Driver { core, .. }: &mut Driver| {
-        let whom = match peer.scope {
-            Scope::Admin | Scope::Controller => return Ok(()),
-            _ if core.is_admin(caller.uid) || caller.gid == 0 => "an administrator",
-            Scope::Login => return Ok(()),
-            Scope::Compute
-                if core.node_index(&peer.name).is_some_and(|node| core.has_job_on(node, &caller)) =>
-            {
-                return Ok(());
-            }
-            Scope::Compute => "a user who has no job on it",
-        };
-        Err(RefusalCode::AccessDenied
-            .because(format!("the certificate of {} does not let it speak for {whom}", peer.name)))
+/// The user for whom a host is taken to speak, if its certificate lets it.
+async fn vouch(service: &Service, peer: Arc<Peer>, mut caller: User) -> Result<User, Refusal> {
+    let denied = |whom| {
+        RefusalCode::AccessDenied
+            .because(format!("the certificate of {} does not let it speak for {whom}", peer.name))
     };
-    service.users.core.ask(check).await?
-}
-
-/// Gives the reason why it ended.
-async fn session(
-    mut writer: FrameWriter<SendStream>,
-    mut reader: FrameReader<RecvStream>,
-    connection: &Connection,
-    peer: &Peer,
-    service: &Service,
-) -> Result<String, WireError> {
-    let (core, (sender, mut outgoing)) = (&service.users.core, mpsc::unbounded_channel());
-    let (name, must_be_node) = (peer.name.clone(), peer.scope == Scope::Compute);
-    let open = move |Driver { core, sessions, confirmed, .. }: &mut Driver| {
-        // The node may have served a later leader, and must not be sent a launch that is long over.
-        *confirmed = None;
-        let is_node = core.node_index(&name).is_some();
-        (is_node || !must_be_node).then(|| (sessions.open(core, name, sender), is_node))
-    };
-    let Ok(Some((id, is_node))) = core.ask(open).await else {
-        return Ok(format!("the configuration has no node {}", peer.name));
-    };
-    if is_node {
-        service.users.nodes.join(peer.name.clone(), connection.clone());
-    }
-    let address = connection.remote_address().ip().to_canonical().to_string();
-    let send = async {
-        while let Some(messages) = outgoing.recv().await {
-            messages.iter().try_for_each(|message| writer.push(message))?;
-            writer.flush().await?;
+    let is_administrator =
+        |user: &User| service.roles.borrow().role(user) == Role::Administrator || user.gid == 0;
+    match peer.scope {
+        Scope::Admin | Scope::Controller => return Ok(caller),
+        Scope::Compute if !is_administrator(&caller) => {
+            // Accounts and roles go by name, so the name is the job's and not the node's to give.
+            let node = peer.name.clone();
+            let owner = move |Driver { core, .. }: &mut Driver| {
+                core.owner_on(core.node_index(&node)?, &caller).cloned()
+            };
+            caller =
+                service.users.core.ask(owner).await?.ok_or_else(|| denied("a user who has no job on it"))?;
         }
-        Ok("it connected again, or the configuration changed".into())
-    };
-    let receive = async {
-        while let Some(first) = reader.read().await? {
-            let mut messages = vec![first];
-            while let Some(next) = reader.buffered()? {
-                messages.push(next);
-            }
-            // Waiting for the commit bounds what a node can queue, and makes the next batch larger.
-            let address = address.clone();
-            let _ = core
-                .ask(move |driver| {
-                    messages.into_iter().for_each(|message| hear(driver, id, &address, message))
-                })
-                .await;
-        }
-        Ok("it closed its session".into())
-    };
-    let ended = tokio::select! { ended = send => ended, ended = receive => ended };
-    core.tell(move |driver| driver.sessions.close(&mut driver.core, id));
-    ended
-}
-
-fn hear(Driver { core, sessions, .. }: &mut Driver, id: SessionId, address: &str, message: FromNode) {
-    let node =
-        if matches!(message, FromNode::Register(_)) { sessions.register(id) } else { sessions.node(id) };
-    let Some(node) = node else { return };
-    match message {
-        FromNode::Register(registration) => core.register(node, address.into(), *registration),
-        FromNode::Reports(reports) => core.report(node, reports),
-        FromNode::GpuUse(run, gpus) => core.gpu_use(node, run, gpus),
-        FromNode::StepsEnded(ends) => core.steps_ended(node, ends),
-        FromNode::Status { hardware, system } => core.node_status(node, *hardware, *system),
-        FromNode::Drain { reason, by, run } => core.drain(node, reason, by, run),
-        FromNode::Checked { by, sickness } => core.checked(node, by, sickness),
-        FromNode::Sampled { token, usage } => sessions.sampled(id, token, usage),
+        _ => {}
     }
+    if is_administrator(&caller) { Err(denied("an administrator")) } else { Ok(caller) }
 }

@@ -2,6 +2,7 @@
 
 use crate::disk::Disk;
 use crate::driver::{Driver, Handle, Keeping};
+use crate::enrolment::HostKeys;
 use crate::hosts::Front;
 use crate::plugins::{self, Faults, Plugins};
 use crate::requests::Service;
@@ -99,6 +100,7 @@ fn load(
     let mut core = Core::load(config.clone(), stored, own_uid.as_raw(), now())?;
     core.save(Write::Config(text));
 
+    let (era, (publish_roles, roles)) = (core.era(), watch::channel(core.roles().clone()));
     let (faults, threads) = (Faults::default(), failed("cannot start a thread"));
     let keeping =
         Keeping { store: store.clone(), leadership: leadership.clone(), disk: Disk::new(own.folder.clone()) };
@@ -109,17 +111,17 @@ fn load(
         let events = events::Events::start(config.cluster.clone(), handle.clone(), faults.clone())?;
         let users =
             plugins::Users { core: handle, planner, admission, events, nodes: plugins::Nodes::default() };
-        Ok((users.clone(), gave_way, Driver::start(core, keeping, users, inbox)?))
+        Ok((users.clone(), gave_way, Driver::start(core, keeping, users, publish_roles, inbox)?))
     };
     let (users, gave_way, mut stopped) = start_threads().map_err(threads)?;
     let plugins = Plugins::start(&config, store.clone(), roster, users.clone(), faults);
     let plugins = plugins.map_err(|error| stopped.try_recv().unwrap_or(error))?;
     plugins.replace_those_that_give_way(gave_way).map_err(failed("cannot start a thread"))?;
     let members = watch::Sender::new(config.controller.all());
-    Ok((
-        Arc::new(Service { own, store, plugins, users, leadership, members, estimates: Default::default() }),
-        stopped,
-    ))
+    let (host_keys, (estimates, turns)) = (HostKeys::new(store.host_keys()?), Default::default());
+    let service =
+        Service { own, store, plugins, users, leadership, era, members, roles, host_keys, turns, estimates };
+    Ok((Arc::new(service), stopped))
 }
 
 async fn expire_history(core: Handle) {

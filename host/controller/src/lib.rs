@@ -9,6 +9,7 @@ mod audit;
 mod crowd;
 mod disk;
 mod driver;
+mod enrolment;
 mod events;
 mod fence;
 mod groups;
@@ -16,11 +17,13 @@ mod hosts;
 mod insight;
 mod leading;
 mod listing;
+mod node_session;
 mod planning;
 mod plugins;
 mod requests;
 mod sessions;
 mod steps;
+mod turns;
 mod worker;
 
 use hosts::Front;
@@ -31,7 +34,7 @@ use muster_runtime::PluginError;
 use muster_store::{Store, StoreError};
 use muster_wire::leader::Controllers;
 use muster_wire::relay::Relay;
-use muster_wire::{Credentials, SOCKET, WireError, local, quic};
+use muster_wire::{Authority, Credentials, SOCKET, Scope, WireError, local, quic};
 use std::io;
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
@@ -53,6 +56,8 @@ pub enum ControllerError {
     Unknown(String),
     #[error("the certificate in the folder of {name} is that of {certified}")]
     Certificate { name: String, certified: String },
+    #[error("{0}\nEvery controller needs a copy of the folder that `muster init` made.")]
+    NoAuthority(WireError),
     #[error("{cause}\n{advice}")]
     Damaged { cause: String, advice: String },
     #[error(transparent)]
@@ -84,6 +89,7 @@ struct Own {
     folder: PathBuf,
     store: Store,
     relay: Arc<Relay>,
+    authority: Arc<Authority>,
 }
 
 fn failed(what: impl std::fmt::Display) -> impl FnOnce(io::Error) -> ControllerError {
@@ -148,13 +154,18 @@ async fn serve(
 ) -> Result<Ending, ControllerError> {
     let (folder, members) = (config.controller_dir(name), config.controller.all());
     let address = members.get(name).ok_or_else(|| ControllerError::Unknown(name.into()))?;
-    let credentials = Arc::new(Credentials::load(&folder)?);
+    let authority = Arc::new(Authority::load(&config.authority_dir()).map_err(ControllerError::NoAuthority)?);
+    let credentials = Arc::new(match Credentials::are_in(&folder) {
+        true => Credentials::load(&folder)?,
+        false => authority.issue(&folder, name, Scope::Controller)?,
+    });
     if credentials.holder().name != name {
         return Err(ControllerError::Certificate {
             name: name.into(),
             certified: credentials.holder().name.clone(),
         });
     }
+    tokio::spawn(enrolment::keep_renewing_own(authority.clone(), credentials.clone()));
     let relay = Relay::new(credentials.clone());
     relay.advertise(address.clone());
     disk::explain_panics(advice.into());
@@ -164,7 +175,7 @@ async fn serve(
         true => Some(Replica::start(store.clone(), &folder, members.clone(), credentials.clone()).await?),
         false => None,
     };
-    let own = Own { name: name.into(), config_path, folder, store, relay };
+    let own = Own { name: name.into(), config_path, folder, store, relay, authority };
     let front = Arc::new(Front {
         relay: own.relay.clone(),
         replica: replica.clone(),

@@ -2,12 +2,13 @@
 
 use crate::driver::Driver;
 use crate::plugins::{Plugins, Users};
+use crate::turns::{Claim, Turns};
 use crate::worker::stopping;
 use crate::{listing, read_config};
 use muster_core::{Answer, Waited};
 use muster_model::*;
 use muster_store::Store;
-use muster_wire::{FrameWriter, PluginRequest, Reply, Request, SubmitRequest, WireError};
+use muster_wire::{FrameWriter, MAX_SUBMITTED, PluginRequest, Reply, Request, SubmitRequest, WireError};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::io::AsyncWrite;
@@ -19,6 +20,10 @@ pub struct Service {
     pub plugins: Plugins,
     pub users: Users,
     pub leadership: Option<muster_replica::Leadership>,
+    pub era: u64,
+    pub roles: tokio::sync::watch::Receiver<Arc<Roles>>,
+    pub host_keys: crate::enrolment::HostKeys,
+    pub turns: Turns,
     /// Each controller's address, by name.
     pub members: tokio::sync::watch::Sender<BTreeMap<String, String>>,
     pub estimates: crate::insight::Estimates,
@@ -38,16 +43,39 @@ impl Service {
         out: &mut FrameWriter<impl AsyncWrite + Unpin>,
         gone: impl Future<Output = bool>,
     ) -> Result<(), WireError> {
-        let core = &self.users.core;
-        let audited = crate::audit::describe(&request).map(|described| (caller.clone(), described));
-        audited.iter().for_each(|(caller, described)| self.audit(caller, described, None));
-        let reply = match request {
+        let roles = self.roles.borrow().clone();
+        // Other users are left out, since they could fill the disk.
+        let audited = (roles.role(&caller) > Role::User).then(|| crate::audit::describe(&request)).flatten();
+        let audit = |refusal| audited.iter().for_each(|request| self.audit(Some(&caller), request, refusal));
+        audit(None);
+        let reply = match roles.require(&caller, request.operation(), "do that") {
+            Ok(_) => {
+                let claim = Claim::of(&request);
+                self.turns
+                    .take(caller.uid, claim, Box::pin(self.answer(caller.clone(), request, out, gone)))
+                    .await?
+            }
+            Err(refusal) => Err(refusal),
+        };
+        reply.as_ref().err().into_iter().for_each(|refusal| audit(Some(refusal.code)));
+        out.send(&reply.unwrap_or_else(Reply::Refused)).await
+    }
+
+    async fn answer(
+        self: &Arc<Self>,
+        caller: User,
+        request: Request,
+        out: &mut FrameWriter<impl AsyncWrite + Unpin>,
+        gone: impl Future<Output = bool>,
+    ) -> crate::steps::Served {
+        let (core, left) = (&self.users.core, || Err(WireError::Truncated));
+        Ok(match request {
             Request::Jobs(filter) => listing::queue(core, filter, out).await?,
             Request::BriefJobs(filter) => listing::brief_queue(core, filter, out).await?,
             Request::History(filter) => listing::history(core, &self.store, filter, out).await?,
             Request::Wait(job) => tokio::select! {
                 exit = self.wait(job) => exit.map(Reply::Ended),
-                _ = gone => return Ok(()),
+                _ = gone => return left(),
             },
             Request::Submit(jobs) => self.submit(caller, jobs).await.map(Reply::Submitted),
             Request::Cluster { nodes } => {
@@ -69,11 +97,11 @@ impl Service {
             }
             Request::StartStep(step) => tokio::select! {
                 served = self.run_step(caller, *step, out) => served?,
-                _ = gone => return Ok(()),
+                _ = gone => return left(),
             },
             Request::FollowStep(steps) => tokio::select! {
                 ended = self.follow_step(steps) => ended,
-                _ = gone => return Ok(()),
+                _ = gone => return left(),
             },
             Request::OrderStep(job, step, order) => {
                 let ordered =
@@ -85,49 +113,44 @@ impl Service {
                 .ask(|driver| driver.core.config().cluster.clone())
                 .await
                 .map(|name| Reply::Status(self.status(name))),
-            Request::Backup => self.backup(caller, out).await?,
+            Request::Backup => self.backup(out).await?,
             Request::Adopt { .. } => Err(RefusalCode::Invalid.because("this socket is not a node's")),
             Request::Dial(_) => Err(RefusalCode::Invalid.because("only a host's own daemon dials for it")),
             Request::UpdateNodes(update) => {
                 done(core.ask(move |driver| driver.core.update_nodes(&caller, update)).await)
             }
             Request::UpdatePartition(update) => {
-                done(core.ask(move |driver| driver.core.update_partition(&caller, update)).await)
+                done(core.ask(move |driver| driver.core.update_partition(update)).await)
             }
             Request::Accounts => core.ask(|driver| Reply::Accounts(driver.core.accounts())).await,
             Request::UpdateAccounts(update) => {
                 done(core.ask(move |driver| driver.core.update_accounts(&caller, *update)).await)
             }
             Request::Reserve(change) => {
-                let name = core.ask(move |driver| driver.core.change_reservation(&caller, *change)).await;
+                let name = core.ask(move |driver| driver.core.change_reservation(*change)).await;
                 name.flatten().map(Reply::Reserved)
             }
             Request::Shares => self.shares().await.map(Reply::Shares),
             Request::Factors(filter) => self.factors(filter).await.map(Reply::Factors),
             Request::Estimate => self.estimate().await.map(|()| Reply::Done),
             Request::Why(job) => self.why(job).await.map(|why| Reply::Why(Box::new(why))),
-            Request::Reconfigure => self.as_admin(caller, Self::reconfigure).await,
+            Request::Reconfigure => self.slowly(caller, Self::reconfigure).await,
             Request::Diagnostics { reset } => {
-                let read = move |Driver { core, .. }: &mut Driver| {
-                    reset.then(|| core.require_admin(&caller)).transpose()?;
-                    Ok(Reply::Diagnostics(core.diagnostics(reset)))
-                };
-                core.ask(read).await.flatten()
+                core.ask(move |driver| Reply::Diagnostics(driver.core.diagnostics(reset))).await
             }
+            Request::Invite { scope, name, seconds } => self.invite(scope, name, seconds),
+            Request::Join(join) => self.join(*join).await,
+            Request::Revoke(name) => self.revoke(name).await,
             Request::Plugin(request @ (PluginRequest::List | PluginRequest::Options)) => {
                 self.plugins.answer(&caller, request).map(Reply::Plugin)
             }
             Request::Plugin(request) => {
-                self.as_admin(caller, |service, caller| {
+                self.slowly(caller, |service, caller| {
                     service.plugins.answer(caller, request).map(Reply::Plugin)
                 })
                 .await
             }
-        };
-        if let (Some((caller, described)), Err(refusal)) = (&audited, &reply) {
-            self.audit(caller, described, Some(refusal.code));
-        }
-        out.send(&reply.unwrap_or_else(Reply::Refused)).await
+        })
     }
 
     fn status(&self, cluster: String) -> Status {
@@ -144,14 +167,9 @@ impl Service {
         Status { cluster, leader, term, controllers }
     }
 
-    async fn backup(
-        &self,
-        caller: User,
-        out: &mut FrameWriter<impl AsyncWrite + Unpin>,
-    ) -> crate::steps::Served {
-        crate::steps::or_refuse!(
-            self.users.core.ask(move |driver| driver.core.require_admin(&caller)).await.flatten()
-        );
+    async fn backup(&self, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> crate::steps::Served {
+        // Only a leader that is sure to be one may answer.
+        crate::steps::or_refuse!(self.users.core.ask(|_| ()).await);
         let store = self.store.clone();
         let mut pieces = muster_wire::Pieces::of(move |out| store.dump(out));
         while let Some(piece) = crate::steps::or_refuse!(pieces.next().await.map_err(internal)) {
@@ -165,6 +183,10 @@ impl Service {
         caller: User,
         jobs: Vec<SubmitRequest>,
     ) -> Result<Vec<Result<Submitted, Refusal>>, Refusal> {
+        if jobs.len() > MAX_SUBMITTED {
+            let detail = format!("the request has {} jobs; the limit is {MAX_SUBMITTED}", jobs.len());
+            return Err(RefusalCode::Limit.because(detail));
+        }
         let (reply, answers) = oneshot::channel();
         self.users.admission.tell(|chain| chain.submit(caller, jobs, reply));
         let mut submitted = Vec::new();
@@ -227,13 +249,11 @@ impl Service {
     }
 
     /// Runs slow work on a thread of its own.
-    async fn as_admin(
+    async fn slowly(
         self: &Arc<Self>,
         caller: User,
         work: impl FnOnce(&Self, &User) -> Result<Reply, Refusal> + Send + 'static,
     ) -> Result<Reply, Refusal> {
-        let caller =
-            self.users.core.ask(move |driver| driver.core.require_admin(&caller).map(|()| caller)).await??;
         let service = self.clone();
         tokio::task::spawn_blocking(move || work(&service, &caller)).await.map_err(internal)?
     }

@@ -81,6 +81,10 @@ impl Sessions {
         }
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
     /// The session's node, which from now on may be given orders.
     pub fn register(&mut self, id: SessionId) -> Option<u32> {
         let node = self.open.get(&id)?.node?;
@@ -217,6 +221,7 @@ impl Sessions {
         let plugins = session.node.map(|_| self.plugins.of(&session.name)).unwrap_or_default();
         let setup = NodeSetup {
             cluster: core.config().cluster.clone(),
+            era: core.era(),
             declared: core.declared(&session.name).unwrap_or_default(),
             kill_wait_seconds: core.config().settings.kill_wait_seconds,
             options: self.plugins.options(&plugins),

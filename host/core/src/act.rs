@@ -33,9 +33,11 @@ impl Core {
                 self.table.jobs.iter().filter(|(_, entry)| !entry.job.state.is_finished()).map(|(&id, _)| id);
             let ids: Vec<_> = ids.filter(|&id| admitted(self, id)).collect();
             let (own, others): (Vec<_>, Vec<_>) =
-                ids.into_iter().partition(|&id| self.require_owner(caller, id).is_ok());
+                ids.into_iter().partition(|&id| self.require_reach(caller, Operation::Manage, id).is_ok());
             if let Some(&id) = others.first().filter(|_| !filter.uids.is_empty()) {
-                acted.refused.extend(self.require_owner(caller, id).err().map(|refusal| (id, refusal)));
+                acted.refused.extend(
+                    self.require_reach(caller, Operation::Manage, id).err().map(|refusal| (id, refusal)),
+                );
             }
             acted.changed = own.into_iter().filter(|&id| act(self, id, None).is_ok()).count() as u64;
         }
@@ -47,7 +49,10 @@ impl Core {
             });
             let before = acted.changed;
             for id in records.into_iter().filter(|&id| admitted(self, id)).collect::<Vec<_>>() {
-                match self.require_owner(caller, id).and_then(|()| act(self, id, named.tasks.as_ref())) {
+                match self
+                    .require_reach(caller, Operation::Manage, id)
+                    .and_then(|()| act(self, id, named.tasks.as_ref()))
+                {
                     Ok(()) => acted.changed += 1,
                     Err(why) if why.code == RefusalCode::AlreadyFinished => refusal = refusal.or(Some(why)),
                     Err(why) => refusal = Some(why),
@@ -76,8 +81,9 @@ impl Core {
                 self.order(id, RunOrder::Signal { signal, target });
             }
             JobAction::Hold { as_user } => {
-                let by_admin = self.is_admin(caller.uid) && !as_user;
-                if self.table[id].job.hold == Some(Hold::Admin) && !self.is_admin(caller.uid) {
+                let may_favour = self.roles.may(caller, Operation::Favour);
+                let by_admin = may_favour && !as_user;
+                if self.table[id].job.hold == Some(Hold::Admin) && !may_favour {
                     return Ok(());
                 }
                 let job = self.table.edit(id);
@@ -87,7 +93,8 @@ impl Core {
                 }
             }
             JobAction::Release => {
-                if self.table[id].job.hold == Some(Hold::Admin) && !self.is_admin(caller.uid) {
+                if self.table[id].job.hold == Some(Hold::Admin) && !self.roles.may(caller, Operation::Favour)
+                {
                     return Err(RefusalCode::AccessDenied.because(format!("an administrator holds job {id}")));
                 }
                 let job = self.table.edit(id);
@@ -97,11 +104,11 @@ impl Core {
             }
             JobAction::Requeue { hold } => self.requeue_on_request(id, hold)?,
             JobAction::Suspend => {
-                self.require_admin(caller)?;
+                self.roles.require(caller, Operation::Favour, "suspend a job")?;
                 self.suspend(id, Suspension::UntilResumed);
             }
             JobAction::Resume => {
-                self.require_admin(caller)?;
+                self.roles.require(caller, Operation::Favour, "resume a job")?;
                 self.resume_when_free(id);
             }
             JobAction::Update(_) => return Err(RefusalCode::Invalid.because("an update must pass admission")),

@@ -262,7 +262,9 @@ impl Cluster {
 
     pub fn node_set(&self, list: &str) -> Result<NodeSet, Refusal> {
         let invalid = |detail| RefusalCode::InvalidNodeName.because(detail);
-        let names = hostlist::expand(list).map_err(|error| invalid(error.to_string()))?;
+        // Spelling out a million names would hold up everyone else. This leaves room for repeats.
+        let most = 10_000.max(4 * self.nodes.len() as u64);
+        let names = hostlist::expand_within(list, most).map_err(|error| invalid(error.to_string()))?;
         names
             .iter()
             .map(|name| {

@@ -100,6 +100,7 @@ pub struct Core {
     now: Timestamp,
     /// The user who runs the controller, and is an administrator for that.
     own_uid: u32,
+    roles: Arc<Roles>,
     cluster: Cluster,
     classes: Classes,
     table: Table,
@@ -190,19 +191,24 @@ impl Core {
         &self.cluster.config
     }
 
-    pub fn is_admin(&self, uid: u32) -> bool {
-        uid == 0 || uid == self.own_uid || self.cluster.config.settings.admin_uids.contains(&uid)
+    pub fn era(&self) -> u64 {
+        self.counters.era
     }
 
-    pub fn require_admin(&self, caller: &User) -> Result<(), Refusal> {
-        let denied = || RefusalCode::AccessDenied.because("only an administrator may do that");
-        self.is_admin(caller.uid).then_some(()).ok_or_else(denied)
+    /// The core asks these about each job and account. Whether a caller may ask at all is for its host to check.
+    pub fn roles(&self) -> &Arc<Roles> {
+        &self.roles
     }
 
-    fn require_owner(&self, caller: &User, id: JobId) -> Result<(), Refusal> {
-        let owner = &self.table[id].spec.owner;
-        let denied = || RefusalCode::AccessDenied.because(format!("job {id} belongs to {}", owner.name));
-        (owner.uid == caller.uid || self.is_admin(caller.uid)).then_some(()).ok_or_else(denied)
+    fn update_roles(&mut self) {
+        let admin_uids = self.config().settings.admin_uids.iter().copied().chain([self.own_uid]).collect();
+        self.roles = Arc::new(Roles { admin_uids, accounts: self.accounts() });
+    }
+
+    fn require_reach(&self, caller: &User, operation: Operation, id: JobId) -> Result<(), Refusal> {
+        let spec = &self.table[id].spec;
+        let denied = || RefusalCode::AccessDenied.because(format!("job {id} belongs to {}", spec.owner.name));
+        self.roles.reaches(caller, operation, spec).then_some(()).ok_or_else(denied)
     }
 
     fn new_job_id(&mut self) -> JobId {

@@ -43,6 +43,7 @@ impl Core {
         let mut core = Self {
             now,
             own_uid,
+            roles: Arc::default(),
             cluster,
             classes: Default::default(),
             table: Default::default(),
@@ -70,6 +71,7 @@ impl Core {
             changes,
         };
 
+        core.update_roles();
         let share = |mut spec: JobSpec| {
             (spec.id, (Arc::from(spec.origin.take().unwrap_or_default()), Arc::new(spec)))
         };

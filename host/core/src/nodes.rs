@@ -29,9 +29,14 @@ impl Core {
     }
 
     /// Whether this user has a job on the node, so that the node may speak for them.
-    pub fn has_job_on(&self, node: u32, user: &User) -> bool {
+    /// The owner of a job on the node who has this user's ids.
+    pub fn owner_on(&self, node: u32, user: &User) -> Option<&User> {
         let mut owners = self.cluster.nodes[node as usize].jobs.iter().map(|&id| &self.table[id].spec.owner);
-        owners.any(|owner| (owner.uid, owner.gid) == (user.uid, user.gid))
+        owners.find(|owner| (owner.uid, owner.gid) == (user.uid, user.gid))
+    }
+
+    pub fn has_ever_registered(&self, node: u32) -> bool {
+        self.cluster.nodes[node as usize].record.hardware.is_some()
     }
 
     /// Reconciles with a node's whole state, so that it never matters which side restarted.
@@ -123,7 +128,6 @@ impl Core {
     }
 
     pub fn update_nodes(&mut self, caller: &User, update: NodeUpdate) -> Result<(), Refusal> {
-        self.require_admin(caller)?;
         let nodes = self.cluster.partition_nodes(&update.nodes)?;
         let NodeUpdate { state, reason, comment, weight, features, .. } = update;
         reason
@@ -187,8 +191,7 @@ impl Core {
         }
     }
 
-    pub fn update_partition(&mut self, caller: &User, update: PartitionUpdate) -> Result<(), Refusal> {
-        self.require_admin(caller)?;
+    pub fn update_partition(&mut self, update: PartitionUpdate) -> Result<(), Refusal> {
         self.cluster.partition(&update.name)?;
         update.nodes.as_deref().map(|list| self.cluster.partition_nodes(list)).transpose()?;
         let is_unknown = |name: &&String| {

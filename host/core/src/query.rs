@@ -139,6 +139,7 @@ impl Core {
     fn own_job(
         &self,
         caller: &User,
+        operation: Operation,
         named: &JobRef,
         wanted: impl Fn(&Job) -> bool,
     ) -> Result<Option<&Entry>, Refusal> {
@@ -146,17 +147,20 @@ impl Core {
         let first = *ids
             .first()
             .ok_or_else(|| RefusalCode::InvalidJobId.because(format!("the queue has no job {}", named.id)))?;
-        self.require_owner(caller, first)?;
+        self.require_reach(caller, operation, first)?;
         Ok(ids.into_iter().map(|id| &self.table[id]).find(|entry| wanted(&entry.job)))
     }
 
     pub fn script(&self, caller: &User, named: &JobRef) -> Result<Digest, Refusal> {
-        Ok(self.own_job(caller, named, |_| true)?.map(|entry| entry.origin.script).unwrap_or_default())
+        Ok(self
+            .own_job(caller, Operation::Inside, named, |_| true)?
+            .map(|entry| entry.origin.script)
+            .unwrap_or_default())
     }
 
     /// The node that runs a job's script, and the run.
     pub fn script_node(&self, caller: &User, named: &JobRef) -> Result<(u32, RunId), Refusal> {
-        let entry = self.own_job(caller, named, |job| job.state.is_active())?;
+        let entry = self.own_job(caller, Operation::Manage, named, |job| job.state.is_active())?;
         let found = entry.and_then(|entry| Some((entry.run.as_ref()?.nodes().next()?, entry.job.run())));
         found.ok_or_else(|| RefusalCode::NotRunning.because(format!("job {} is not running", named.id)))
     }

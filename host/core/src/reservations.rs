@@ -87,12 +87,7 @@ fn ever_overlap(a: &Reservation, b: &Reservation, now: Timestamp) -> bool {
 
 impl Core {
     /// Gives the reservation's name.
-    pub fn change_reservation(
-        &mut self,
-        caller: &User,
-        change: ReservationChange,
-    ) -> Result<String, Refusal> {
-        self.require_admin(caller)?;
+    pub fn change_reservation(&mut self, change: ReservationChange) -> Result<String, Refusal> {
         let name = match change {
             ReservationChange::Create(mut new, pick) => {
                 if new.name.is_empty() {

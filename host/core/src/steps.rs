@@ -136,12 +136,8 @@ impl Core {
             let is_it = |part: &JobId| self.table[*part].job.het.map_or(0, |het| het.offset) == offset;
             id = self.table.parts(id).into_iter().find(is_it).ok_or_else(unknown)?;
         }
-        // Not even an administrator, since the step would run as the job's owner.
-        let owner = &self.table[id].spec.owner;
+        self.require_reach(caller, Operation::Step, id)?;
         match self.table[id].job.state {
-            _ if owner.uid != caller.uid => {
-                Err(RefusalCode::AccessDenied.because(format!("job {id} belongs to {}", owner.name)))
-            }
             JobState::Running | JobState::Suspended => Ok(id),
             JobState::Pending => Err(RefusalCode::NotRunning.because(format!("job {id} has not started"))),
             _ => Err(RefusalCode::AlreadyFinished.because(format!("job {id} has finished"))),
@@ -188,14 +184,14 @@ impl Core {
         self.live(id).is_some()
     }
 
-    /// A running step and the nodes that still have it, for its owner or an administrator.
+    /// A running step and the nodes that still have it.
     pub fn find_step(&self, caller: &User, named: &JobRef, number: u32) -> Result<(Step, Vec<u32>), Refusal> {
         let mut runs = self.resolve(named).into_iter().filter_map(|id| self.table[id].run.as_ref());
         let live = runs.find_map(|run| run.steps.get(&number));
         let live = live.ok_or_else(|| {
             RefusalCode::InvalidJobId.because(format!("there is no running step {}.{number}", named.id))
         })?;
-        self.require_owner(caller, live.step.id.run.job)?;
+        self.require_reach(caller, Operation::Manage, live.step.id.run.job)?;
         Ok((
             Step::clone(&live.step),
             live.nodes.iter().filter(|(_, end)| end.is_none()).map(|&(node, _)| node).collect(),
@@ -217,7 +213,7 @@ impl Core {
             }
             StepOrder::Attach(payload)
                 if payload.len() > MAX_STEP_PAYLOAD_BYTES
-                    || self.table[step.id.run.job].spec.owner.uid != caller.uid =>
+                    || self.require_reach(caller, Operation::Step, step.id.run.job).is_err() =>
             {
                 return Err(RefusalCode::AccessDenied.because("only a step's owner may attach to it"));
             }

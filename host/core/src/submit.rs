@@ -185,8 +185,8 @@ impl Core {
     pub(crate) fn check_request(&self, caller: &User, request: &JobRequest) -> Result<(), Refusal> {
         check_sizes(request)?;
         check_counts(request)?;
-        if request.nice.is_some_and(|nice| nice < 0) && !self.is_admin(caller.uid) {
-            return Err(RefusalCode::AccessDenied.because("only an administrator may give a negative --nice"));
+        if request.nice.is_some_and(|nice| nice < 0) {
+            self.roles.require(caller, Operation::Favour, "give a negative --nice")?;
         }
         let limit = self.cluster.config.settings.max_array_size;
         if let Some(array) =

@@ -19,6 +19,31 @@ const FIXED: [&str; 8] = [
     "arguments",
     "login_environment",
 ];
+/// What another user may change. The rest can decide which files the job opens, or what it runs, as its owner.
+const SCHEDULING: [&str; 22] = [
+    "partitions",
+    "account",
+    "qos",
+    "reservation",
+    "comment",
+    "time_limit",
+    "nodes",
+    "tasks",
+    "tasks_per_node",
+    "cpus_per_task",
+    "min_cpus_per_node",
+    "memory",
+    "gres",
+    "licenses",
+    "constraint",
+    "required_nodes",
+    "excluded_nodes",
+    "nice",
+    "dependencies",
+    "begin",
+    "deadline",
+    "requeue",
+];
 const MAX_COMMENT_BYTES: usize = 64 << 10;
 
 /// One record's request as it would be, on its way through admission.
@@ -159,11 +184,20 @@ impl Core {
                 Some(limit(end.0.saturating_sub(start.0 + job.suspended_ms).div_ceil(1000).try_into().ok())?);
         }
         if let Some(comment) = &update.admin_comment {
-            self.require_admin(caller)?;
+            self.roles.require(caller, Operation::Favour, "set AdminComment")?;
             check_text("the comment", comment, MAX_COMMENT_BYTES)?;
         }
         if update.array_throttle.is_some() && job.array.is_none() {
             return Err(RefusalCode::InvalidArray.because(format!("job {id} is not an array")));
+        }
+        let changed = request.differences(&self.table[id].spec.request);
+        if let Some(field) = changed.iter().find(|field| !SCHEDULING.contains(field))
+            && self.require_reach(caller, Operation::Inside, id).is_err()
+        {
+            return Err(RefusalCode::AccessDenied.because(format!(
+                "only its owner or an administrator may change the {} of job {id}",
+                field.replace('_', " ")
+            )));
         }
         self.check_change(caller, id, &request)?;
         Ok(request)
@@ -187,10 +221,8 @@ impl Core {
                 .because(format!("job {id} has started, so its {} cannot change", field.replace('_', " "))));
         }
         let limit = |request: &JobRequest| request.time_limit.unwrap_or(TimeLimit::UNLIMITED);
-        if limit(request) > limit(old) && !self.is_admin(caller.uid) {
-            return Err(
-                RefusalCode::AccessDenied.because("only an administrator may give a running job more time")
-            );
+        if limit(request) > limit(old) {
+            self.roles.require(caller, Operation::Favour, "give a running job more time")?;
         }
         Ok(())
     }

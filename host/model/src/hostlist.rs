@@ -16,8 +16,8 @@ pub enum HostlistError {
     Brackets,
     #[error("{0:?} is not a number or a rising range of numbers")]
     Range(String),
-    #[error("it holds more than {MAX_NAMES} names")]
-    TooManyNames,
+    #[error("it holds more than {0} names")]
+    TooManyNames(u64),
     #[error("a name is longer than {MAX_NAME_BYTES} bytes")]
     NameTooLong,
 }
@@ -39,13 +39,18 @@ struct Pattern<'a> {
 
 /// The names in the order written, repeats included. Commas and white space separate entries.
 pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
+    expand_within(list, MAX_NAMES)
+}
+
+/// A list of more names is refused before any is spelled out.
+pub fn expand_within(list: &str, most: u64) -> Result<Vec<String>, HostlistError> {
     let (mut patterns, mut total) = (Vec::new(), 0u64);
     let mut rest = list.trim_start_matches(is_separator);
     while !rest.is_empty() {
         let pattern = Pattern::take(&mut rest)?;
         total = total.saturating_add(pattern.count());
-        if total > MAX_NAMES {
-            return Err(HostlistError::TooManyNames);
+        if total > most {
+            return Err(HostlistError::TooManyNames(most));
         }
         patterns.push(pattern);
         rest = rest.trim_start_matches(is_separator);
@@ -215,7 +220,7 @@ mod tests {
 
     #[test]
     fn bad_and_huge_lists_are_refused() {
-        assert_eq!(expand("a[1-1000]b[1-1000]c[1-9]"), Err(HostlistError::TooManyNames));
+        assert_eq!(expand("a[1-1000]b[1-1000]c[1-9]"), Err(HostlistError::TooManyNames(MAX_NAMES)));
         assert_eq!(expand(&"[1]".repeat(100_000)), Err(HostlistError::NameTooLong));
         assert_eq!(expand("a[3-1]"), Err(HostlistError::Range("3-1".into())));
         assert_eq!(expand("a[1,3"), Err(HostlistError::Brackets));

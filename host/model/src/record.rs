@@ -51,6 +51,16 @@ pub enum Write {
     /// What finished runs have used of a budget.
     Spent(Box<Rule>, Option<u64>),
     Reservations(Vec<Reservation>),
+    HostKey(String, HostKey),
+}
+
+/// Who may go by a host's name. Without this record, any certificate from the authority may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HostKey {
+    /// The digest of a public key.
+    Only(Digest),
+    /// Nobody, until a host joins with a token that was made after this time.
+    Revoked(Timestamp),
 }
 
 /// What a user has run in an account.
@@ -79,6 +89,8 @@ impl Tally {
 pub struct Counters {
     pub job: JobId,
     pub spec: SpecId,
+    /// Rises with each restore, so that nodes can tell the controllers from before it.
+    pub era: u64,
 }
 
 /// What an unfinished array must remember of tasks that have left the queue.

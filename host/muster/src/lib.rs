@@ -7,6 +7,7 @@ pub mod controllers;
 pub mod detect;
 pub mod dev;
 pub mod doctor;
+pub mod hosts;
 pub mod plugin;
 pub mod topology;
 

@@ -2,6 +2,7 @@
 
 use crate::bindings::{self, WIT_VERSION};
 use crate::cache::Cache;
+use crate::compiler;
 use crate::desk::{Desk, Shelf};
 use crate::error::PluginError;
 use crate::instance::{self, Instance, State};
@@ -11,14 +12,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
+use wasmtime::Engine;
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
-use wasmtime::{Config, Engine};
 
 /// Deadlines are counted in these. Shorter ones would keep idle nodes awake.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
-
-/// A component above this size takes a second or more to compile.
-const LARGE_BYTES: usize = 2 << 20;
 
 /// Each with its name.
 const BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
@@ -87,7 +85,7 @@ impl Runtime {
 
     pub fn with_shelf(cache_dir: &Path, shelf: Option<Arc<dyn Shelf>>) -> Result<Self, PluginError> {
         let failed = |error: wasmtime::Error| PluginError::Engine(format!("{error:#}"));
-        let engine = Engine::new(Config::new().epoch_interruption(true)).map_err(failed)?;
+        let engine = compiler::engine()?;
         let mut linker = Linker::new(&engine);
         crate::imports::add_wasi(&mut linker).map_err(failed)?;
         bindings::Host_::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state).map_err(failed)?;
@@ -150,10 +148,7 @@ impl Runtime {
         let compiled = match self.0.cache.read(digest, &self.0.engine) {
             Some(component) => self.prepare(digest, &component)?,
             None => {
-                let compile = || compile_apart(&self.0.engine, bytes);
-                let component = if bytes.len() > LARGE_BYTES { at_low_priority(compile)? } else { compile() };
-                let component = component.map_err(|error| not_a_component(bytes, &error))?;
-                release_freed_memory();
+                let component = compiler::compile(&self.0.engine, bytes)?;
                 let compiled = self.prepare(digest, &component)?;
                 self.0.cache.write(digest, &component)?;
                 compiled
@@ -231,42 +226,4 @@ impl Runtime {
             ))),
         }
     }
-}
-
-/// In an engine of its own, since an engine keeps its compiler's scratch memory for good.
-#[allow(unsafe_code)]
-fn compile_apart(engine: &Engine, bytes: &[u8]) -> wasmtime::Result<Component> {
-    let code = Component::from_binary(&Engine::new(engine.config())?, bytes)?.serialize()?;
-    // SAFETY: it is what `serialize` has just given, under the same configuration.
-    unsafe { Component::deserialize(engine, code) }
-}
-
-/// On a thread of its own, which gives way to the daemon's others and to jobs.
-#[allow(unsafe_code)]
-fn at_low_priority<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, PluginError> {
-    let lowered = || {
-        // SAFETY: it takes no pointers. On Linux it affects only the calling thread.
-        unsafe { nix::libc::nice(10) };
-        work()
-    };
-    std::thread::scope(|scope| scope.spawn(lowered).join())
-        .map_err(|_| PluginError::Engine("the compiler panicked".into()))
-}
-
-fn not_a_component(bytes: &[u8], error: &wasmtime::Error) -> PluginError {
-    PluginError::NotAComponent(match bytes {
-        [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
-            "it is a core module; `muster plugin build` makes a component".into()
-        }
-        [0, b'a', b's', b'm', ..] => format!("it is cut short or damaged ({})", error.root_cause()),
-        [] => "it is empty".into(),
-        _ => "it does not begin as WebAssembly does".into(),
-    })
-}
-
-/// The compiler frees tens of megabytes, which the allocator would keep for good.
-#[allow(unsafe_code)]
-fn release_freed_memory() {
-    // SAFETY: it takes no pointers, and any thread may call it.
-    unsafe { nix::libc::malloc_trim(0) };
 }

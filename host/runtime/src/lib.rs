@@ -3,6 +3,7 @@
 mod admission;
 mod bindings;
 mod cache;
+mod compiler;
 mod desk;
 mod engine;
 mod error;
@@ -14,6 +15,7 @@ mod planner;
 mod powers;
 
 pub use admission::{AdmissionPlugin, Review};
+pub use compiler::{COMPILE_COMMAND, compile_in_child_processes, serve_compile};
 pub use desk::{Shelf, Values};
 pub use engine::{Compiled, Runtime};
 pub use error::PluginError;

@@ -24,6 +24,8 @@ pub enum Kind {
     HistoryById = b'I',
     /// The job id.
     Job = b'J',
+    /// The host's name.
+    HostKey = b'L',
     /// The name.
     Node = b'N',
     /// The key of a long value, and the number of a piece of it.

@@ -17,7 +17,7 @@ pub use tree::Group;
 
 use bytes::Bytes;
 use keys::{Key, Kind};
-use muster_model::record::{Stored, Write};
+use muster_model::record::{HostKey, Stored, Write};
 use muster_model::{Digest, Job, JobId, JobSpec, JobState, RunId, SpecId, Step, StepId, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -152,6 +152,9 @@ impl Store {
                     group.put(key, spent.map(|spent| (rule, spent)).as_ref())?
                 }
                 Write::Reservations(all) => group.put(Key::of(Kind::Reservations), Some(&all))?,
+                Write::HostKey(name, key) => {
+                    group.put(Key::of(Kind::HostKey).bytes(name.as_bytes()), Some(&(name, key)))?
+                }
             }
         }
         Ok(group)
@@ -212,6 +215,10 @@ impl Store {
 
     pub fn roster(&self) -> Result<Option<muster_model::Roster>, StoreError> {
         self.0.get(&Key::of(Kind::Roster))
+    }
+
+    pub fn host_keys(&self) -> Result<Vec<(String, HostKey)>, StoreError> {
+        self.0.all(Kind::HostKey)
     }
 
     pub fn config(&self) -> Result<Option<String>, StoreError> {

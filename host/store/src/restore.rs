@@ -49,7 +49,11 @@ pub fn restore(backup: impl Read, folder: &Path, now: Timestamp) -> Result<Resto
         store.commit(jobs.by_ref().take(256).collect())?;
     }
     let mut counters: Counters = store.0.get(&Key::of(Kind::Counters))?.unwrap_or_default();
-    counters.job.0 = counters.job.0.saturating_add(SKIPPED_IDS);
+    // The store that the last restore made may be unreadable by now, and it gave out ids too.
+    let note = folder.with_extension("restored");
+    let last_restore = fs::read_to_string(&note).ok().and_then(|text| text.parse().ok());
+    counters.job.0 = counters.job.0.max(last_restore.unwrap_or(0)).saturating_add(SKIPPED_IDS);
+    counters.era = now.0.max(counters.era + 1);
     store.commit(vec![Write::Counters(counters)])?;
     store.sync()?;
     let config = store.config()?;
@@ -57,6 +61,7 @@ pub fn restore(backup: impl Read, folder: &Path, now: Timestamp) -> Result<Resto
 
     let set_aside = folder.exists().then(|| folder.with_extension(format!("before-{}", now.0)));
     let swap = || {
+        fs::write(&note, counters.job.0.to_string())?;
         set_aside.iter().try_for_each(|aside| fs::rename(folder, aside))?;
         fs::rename(&fresh, folder)?;
         File::open(parent)?.sync_all()

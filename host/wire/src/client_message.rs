@@ -1,7 +1,7 @@
 //! What a client asks, and what it is told.
 
 use crate::relay::{Host, Meeting};
-use crate::{PluginChange, PluginReply, PluginRequest};
+use crate::{Join, Joined, PluginChange, PluginReply, PluginRequest, Scope, Token};
 use bytes::Bytes;
 use muster_model::*;
 use serde::{Deserialize, Serialize};
@@ -78,9 +78,56 @@ pub enum Request {
     Backup,
     /// Gives `Plugin`.
     Plugin(PluginRequest),
+    /// Gives `Invited`. Only a token for compute nodes may lack a name.
+    Invite { scope: Scope, name: Option<String>, seconds: u32 },
+    /// Gives `Joined`. It is all that a host with no certificate may ask.
+    Join(Box<Join>),
+    /// Shuts out every certificate with this name, until the host joins again. Gives `Done`.
+    Revoke(String),
 }
 
+/// The most jobs in one `Submit`.
+pub const MAX_SUBMITTED: usize = 1000;
+
 impl Request {
+    /// What the caller's role has to allow. The core goes on to check each job and account.
+    pub fn operation(&self) -> Operation {
+        match self {
+            Self::Jobs(_)
+            | Self::BriefJobs(_)
+            | Self::History(_)
+            | Self::Steps(_)
+            | Self::Cluster { .. }
+            | Self::Wait(_)
+            | Self::FollowStep(_)
+            | Self::Here
+            | Self::Accounts
+            | Self::Shares
+            | Self::Factors(_)
+            | Self::Estimate
+            | Self::Why(_)
+            | Self::Status
+            | Self::Diagnostics { reset: false }
+            | Self::Plugin(PluginRequest::List | PluginRequest::Options) => Operation::Look,
+            Self::Join(_) => Operation::Join,
+            Self::Submit(_) => Operation::Submit,
+            Self::StartStep(_) | Self::Dial(_) | Self::Adopt { .. } => Operation::Step,
+            Self::Script(_) => Operation::Inside,
+            Self::Act { .. }
+            | Self::Usage(_)
+            | Self::StepUsage(..)
+            | Self::Attend(_)
+            | Self::Release(..)
+            | Self::OrderStep(..) => Operation::Manage,
+            Self::UpdateAccounts(_) => Operation::Accounts,
+            Self::Reserve(_) => Operation::Reserve,
+            Self::UpdateNodes(_) | Self::UpdatePartition(_) => Operation::Nodes,
+            Self::Reconfigure | Self::Diagnostics { reset: true } | Self::Plugin(_) => Operation::Configure,
+            Self::Backup => Operation::Backup,
+            Self::Invite { .. } | Self::Revoke(_) => Operation::Hosts,
+        }
+    }
+
     /// Whether a client keeps asking for as long as the daemons are away, since a job depends on it.
     pub fn outlasts_outages(&self) -> bool {
         matches!(self, Self::Wait(_) | Self::Attend(_) | Self::StartStep(_) | Self::FollowStep(_))
@@ -148,6 +195,9 @@ pub enum Reply {
     Plugin(PluginReply),
     Status(Status),
     Piece(Bytes),
+    /// With the leader's address.
+    Invited(String, Token),
+    Joined(Box<Joined>),
 }
 
 impl Reply {

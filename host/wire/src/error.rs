@@ -28,6 +28,10 @@ pub enum WireError {
     Tls(String),
     #[error("the certificate names no host and scope")]
     Anonymous,
+    #[error("that is not a whole token; copy all of the line that `muster host invite` prints")]
+    Token,
+    #[error(transparent)]
+    Refused(#[from] muster_model::Refusal),
     #[error("cannot bind {address}: {cause}")]
     Bind { address: SocketAddr, cause: io::Error },
     #[error(transparent)]

@@ -43,16 +43,18 @@ impl Framing {
 
     /// The first message in `bytes` and the size of its frame, or None if not all of it is there.
     pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<Option<(T, usize)>, WireError> {
-        let Some((&[version, ref length @ ..], rest)) = bytes.split_first_chunk::<HEADER_BYTES>() else {
-            return Ok(None);
-        };
+        let Some(length) = self.length(bytes)? else { return Ok(None) };
+        let Some(body) = bytes[HEADER_BYTES..].get(..length) else { return Ok(None) };
+        Ok(Some((rmp_serde::from_slice(body)?, HEADER_BYTES + length)))
+    }
+
+    fn length(self, bytes: &[u8]) -> Result<Option<usize>, WireError> {
+        let Some(&[version, ref length @ ..]) = bytes.first_chunk::<HEADER_BYTES>() else { return Ok(None) };
         if version != self.version {
             return Err(WireError::Version { theirs: version, ours: self.version });
         }
         let length = u32::from_be_bytes(*length) as usize;
-        check_length(length)?;
-        let Some(body) = rest.get(..length) else { return Ok(None) };
-        Ok(Some((rmp_serde::from_slice(body)?, HEADER_BYTES + length)))
+        check_length(length).map(|()| Some(length))
     }
 
     pub fn reader<R>(self, reader: R) -> FrameReader<R> {
@@ -82,8 +84,20 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     /// The next message, or None if the stream ended between two. Cancelling it loses nothing.
     pub async fn read<T: DeserializeOwned>(&mut self) -> Result<Option<T>, WireError> {
+        self.read_until(Self::buffered).await
+    }
+
+    /// The length of the next message, which is left to be read.
+    pub async fn next_length(&mut self) -> Result<Option<usize>, WireError> {
+        self.read_until(|reader| reader.framing.length(&reader.buffer)).await
+    }
+
+    async fn read_until<T>(
+        &mut self,
+        find: impl Fn(&mut Self) -> Result<Option<T>, WireError>,
+    ) -> Result<Option<T>, WireError> {
         loop {
-            if let Some(message) = self.buffered()? {
+            if let Some(message) = find(self)? {
                 return Ok(Some(message));
             }
             self.buffer.reserve(READ_BYTES);

@@ -18,8 +18,10 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// After this long with no leader, the caller is told, so that it can say so.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// With its term.
-type Announced = watch::Sender<Option<(u64, Connection)>>;
+/// A leader's era and term. Of two, the greater is the later.
+pub type Reign = (u64, u64);
+
+type Announced = watch::Sender<Option<(Reign, Connection)>>;
 
 pub struct Controllers {
     pub addresses: BTreeSet<String>,
@@ -43,7 +45,7 @@ impl Controllers {
             return quic::dial(only, Scope::Controller, &self.credentials).await;
         }
         let mut announced = self.announced.subscribe();
-        let open = |leader: &Option<(u64, Connection)>| {
+        let open = |leader: &Option<(Reign, Connection)>| {
             leader.clone().filter(|(_, connection)| connection.close_reason().is_none())
         };
         let found = tokio::time::timeout(PATIENCE, announced.wait_for(|leader| open(leader).is_some())).await;
@@ -66,7 +68,7 @@ async fn listen(address: String, credentials: Arc<Credentials>, announced: Annou
         let hear = async {
             let connection = quic::dial(&address, Scope::Controller, &credentials).await?;
             let (_asking, mut replies) = quic::open(&connection, &Opening::AwaitLeadership).await?;
-            Ok::<_, WireError>((replies.read::<u64>().await?.ok_or(WireError::Truncated)?, connection))
+            Ok::<_, WireError>((replies.read::<Reign>().await?.ok_or(WireError::Truncated)?, connection))
         };
         if let Ok((term, connection)) = hear.await {
             announced.send_modify(|leader| {

@@ -1,5 +1,6 @@
 //! Messages, QUIC, certificates and the local socket.
 
+pub mod callers;
 pub mod frame;
 pub mod leader;
 pub mod local;
@@ -7,19 +8,23 @@ pub mod lock;
 pub mod quic;
 pub mod relay;
 
+mod authority;
 mod client;
 mod client_message;
 mod credentials;
 mod error;
+mod join;
 mod node_message;
 mod pieces;
 mod plugin_message;
 
+pub use authority::Authority;
 pub use client::{Client, ClientError, SOCKET_VARIABLE};
 pub use client_message::*;
-pub use credentials::{Authority, Credentials, Peer, Scope};
+pub use credentials::{Credentials, Peer, RENEWAL_CHECK, Scope};
 pub use error::WireError;
 pub use frame::{FrameReader, FrameWriter, Framing};
+pub use join::{Join, Joined, Token, join};
 pub use local::SOCKET;
 pub use node_message::*;
 pub use pieces::Pieces;

@@ -21,7 +21,9 @@ pub enum Opening {
     Forward { caller: User, request: Request },
     /// Answered with the component, as `Option<Bytes>`.
     FetchPlugin(Digest),
-    /// Answered with the controller's term, as `u64`, once it leads.
+    /// Answered with a later certificate for the same holder, as PEM.
+    Renew,
+    /// Answered with a [`crate::leader::Reign`], once the controller leads.
     AwaitLeadership,
     /// From one controller to another.
     Replication,
@@ -57,6 +59,8 @@ pub enum ToNode {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeSetup {
     pub cluster: String,
+    /// See [`record::Counters::era`].
+    pub era: u64,
     pub declared: NodeGroup,
     pub kill_wait_seconds: u32,
     /// The gres plugins, and the hooks in the order of their chain.

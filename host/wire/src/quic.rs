@@ -1,5 +1,6 @@
 //! QUIC between hosts, with a certificate on both sides.
 
+use crate::credentials::{Shown, provider};
 use crate::{Credentials, FrameReader, FrameWriter, Peer, Scope, WireError};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
@@ -7,10 +8,11 @@ use quinn::{
 };
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
-use rustls::RootCertStore;
-use rustls::crypto::CryptoProvider;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::CertificateDer;
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -23,32 +25,95 @@ const DIAL_PATIENCE: Duration = Duration::from_secs(2);
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 /// quinn's default suits the internet, and would wait a second to repeat a lost handshake.
 const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(20);
+/// All that a peer may have unread, until it is known to have a certificate.
+const FIRST_WINDOW: u32 = 64 << 10;
+const FIRST_STREAMS: u32 = 16;
 /// Each forwarded request takes a stream, and `sbatch --wait` keeps its own until the job ends.
-const MAX_STREAMS: u32 = 4096;
+const MAX_STREAMS: u32 = 1 << 17;
 
-/// Serves hosts whose certificates come from the same authority. It needs a tokio runtime.
+impl ResolvesServerCert for Shown {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.now())
+    }
+}
+
+/// Serves hosts whose certificates come from the same authority. A controller also hears hosts that
+/// have none, so that they can join. It needs a tokio runtime.
 pub fn listen(address: SocketAddr, credentials: &Credentials) -> Result<Endpoint, WireError> {
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots(credentials)?, provider());
+    let mut verifier =
+        WebPkiClientVerifier::builder_with_provider(roots(&credentials.authority)?, provider());
+    if credentials.holder().scope == Scope::Controller {
+        verifier = verifier.allow_unauthenticated();
+    }
     let mut tls = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(tls_error)?
         .with_client_cert_verifier(verifier.build().map_err(tls_error)?)
-        .with_single_cert(vec![credentials.certificate.clone()], credentials.key.clone_key())
-        .map_err(tls_error)?;
+        .with_cert_resolver(credentials.shown.clone());
+    // A resumed session would outlast its certificate.
+    tls.send_tls13_tickets = 0;
     tls.alpn_protocols = protocols();
     let mut server =
         quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).map_err(tls_error)?));
     let mut transport = transport();
-    transport.max_concurrent_bidi_streams(MAX_STREAMS.into());
+    transport.max_concurrent_bidi_streams(FIRST_STREAMS.into()).receive_window(FIRST_WINDOW.into());
     server.transport_config(Arc::new(transport));
     Ok(Endpoint::new(lasting_config(credentials), Some(server), bind(address)?, Arc::new(TokioRuntime))?)
 }
 
+/// Runs `serve` in a task of its own for each stream that a trusted peer opens, until the connection ends.
+pub async fn serve_streams<F: Future<Output = Result<(), WireError>> + Send + 'static>(
+    connection: &Connection,
+    serve: impl Fn(FrameWriter<SendStream>, FrameReader<RecvStream>) -> F,
+) -> WireError {
+    // Each stream has a window of its own.
+    connection.set_receive_window(VarInt::from_u64(1 << 50).unwrap_or(VarInt::MAX));
+    let (open, mut allowed) = (Arc::new(()), FIRST_STREAMS);
+    loop {
+        let served = match connection.accept_bi().await {
+            Ok((send, receive)) => serve(FrameWriter::new(send), FrameReader::new(receive)),
+            Err(error) => return error.into(),
+        };
+        let counted = open.clone();
+        tokio::spawn(async move { drop((served.await, counted)) });
+        // quinn keeps memory for every stream that is allowed, so the allowance follows the need.
+        if 2 * Arc::strong_count(&open) > allowed as usize && allowed < MAX_STREAMS {
+            allowed *= 2;
+            connection.set_max_concurrent_bi_streams(allowed.into());
+        }
+    }
+}
+
 /// Connects to `HOST:PORT`, trying each address that the name has, and only if the host has this scope.
 pub async fn dial(address: &str, scope: Scope, credentials: &Credentials) -> Result<Connection, WireError> {
+    let tls = client_tls()?
+        .with_root_certificates(roots(&credentials.authority)?)
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(credentials.shown.now())));
+    dial_with(address, scope, tls).await
+}
+
+pub(crate) async fn dial_as_newcomer(
+    address: &str,
+    verifier: Arc<dyn ServerCertVerifier>,
+) -> Result<Connection, WireError> {
+    let tls = client_tls()?.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+    dial_with(address, Scope::Controller, tls).await
+}
+
+fn client_tls() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, WireError> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    builder.with_protocol_versions(&[&rustls::version::TLS13]).map_err(tls_error)
+}
+
+async fn dial_with(address: &str, scope: Scope, mut tls: ClientConfig) -> Result<Connection, WireError> {
+    tls.alpn_protocols = protocols();
+    let mut client = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(tls_error)?));
+    let mut transport = transport();
+    transport.keep_alive_interval(Some(KEEP_ALIVE));
+    client.transport_config(Arc::new(transport));
     let mut failure = WireError::Io(io::Error::other("the name has no address"));
     for address in tokio::net::lookup_host(address).await? {
-        failure = match tokio::time::timeout(DIAL_PATIENCE, connect(address, scope, credentials)).await {
+        failure = match tokio::time::timeout(DIAL_PATIENCE, connect(address, scope, client.clone())).await {
             Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(error)) => error,
             Err(_) => io::Error::other("it does not answer").into(),
@@ -80,20 +145,8 @@ pub fn source_for(address: SocketAddr) -> SocketAddr {
 async fn connect(
     address: SocketAddr,
     scope: Scope,
-    credentials: &Credentials,
+    client: quinn::ClientConfig,
 ) -> Result<Connection, WireError> {
-    let mut tls = rustls::ClientConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&rustls::version::TLS13])
-        .map_err(tls_error)?
-        .with_root_certificates(roots(credentials)?)
-        .with_client_auth_cert(vec![credentials.certificate.clone()], credentials.key.clone_key())
-        .map_err(tls_error)?;
-    tls.alpn_protocols = protocols();
-    let mut client = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(tls_error)?));
-    let mut transport = transport();
-    transport.keep_alive_interval(Some(KEEP_ALIVE));
-    client.transport_config(Arc::new(transport));
-
     // The connection keeps its endpoint alive.
     let endpoint =
         Endpoint::new(EndpointConfig::default(), None, bind(source_for(address))?, Arc::new(TokioRuntime))?;
@@ -103,7 +156,7 @@ async fn connect(
 /// Who is at the other end, as their certificate says.
 pub fn peer(connection: &Connection) -> Result<Peer, WireError> {
     let chain = connection.peer_identity().and_then(|chain| chain.downcast::<Vec<CertificateDer>>().ok());
-    chain.and_then(|chain| Peer::of(chain.first()?)).ok_or(WireError::Anonymous)
+    chain.and_then(|chain| Some(Peer::of(chain.first()?)?.0)).ok_or(WireError::Anonymous)
 }
 
 /// Keys drawn from the host's own, so that after a restart it can still reset its old connections.
@@ -138,15 +191,9 @@ fn protocols() -> Vec<Vec<u8>> {
     vec![b"muster".into()]
 }
 
-// rustls deprecates ring for its lack of post-quantum key exchange; ring builds far more simply.
-#[allow(deprecated)]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-fn roots(credentials: &Credentials) -> Result<Arc<RootCertStore>, WireError> {
+pub(crate) fn roots(authority: &CertificateDer<'_>) -> Result<Arc<RootCertStore>, WireError> {
     let mut roots = RootCertStore::empty();
-    roots.add(credentials.authority.clone()).map_err(tls_error)?;
+    roots.add(authority.clone()).map_err(tls_error)?;
     Ok(Arc::new(roots))
 }
 

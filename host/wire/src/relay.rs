@@ -94,7 +94,7 @@ impl Relay {
 
     /// The answer to [`crate::Request::Here`].
     pub fn here(&self) -> Reply {
-        let crate::Peer { name, scope } = self.credentials.holder().clone();
+        let crate::Peer { name, scope, .. } = self.credentials.holder().clone();
         match self.address.get().cloned() {
             Some(address) => Reply::Here(Host { name, scope, address }),
             None => Reply::Refused(away("this host has no route to the controller yet")),

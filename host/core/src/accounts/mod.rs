@@ -65,12 +65,21 @@ impl Core {
     }
 
     pub fn update_accounts(&mut self, caller: &User, update: AccountsUpdate) -> Result<(), Refusal> {
-        self.require_admin(caller)?;
+        let reach = self.roles.require(caller, Operation::Accounts, "change accounts")?;
         let AccountsUpdate { mut accounts, reset } = update;
         if accounts.version != self.cluster.accounts.version {
             return Err(RefusalCode::Outdated.because("the accounts were changed meanwhile"));
         }
         accounts.check()?;
+        if !accounts.administrators().eq(self.cluster.accounts.administrators()) {
+            self.roles.require(caller, Operation::Appoint, "make or unmake an administrator")?;
+        }
+        if reach != Reach::All {
+            self.cluster.accounts.check_coordinated(&accounts, &caller.name)?;
+        }
+        if !reset.is_empty() {
+            self.roles.require(caller, Operation::Favour, "reset usage")?;
+        }
         self.check_none_runs_under_the_deleted(&accounts)?;
         accounts.version += 1;
         self.cluster.set_accounts(Arc::new(accounts), &mut self.changes);
@@ -188,6 +197,7 @@ impl Core {
 
     /// After a change to accounts or partitions. Only the waiting jobs that it bears on are looked at again.
     pub(crate) fn restand(&mut self) {
+        self.update_roles();
         let mut changed = FxHashSet::default();
         for at in 0..self.book.groups.len() {
             let old = &self.book.groups[at];

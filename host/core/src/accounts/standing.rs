@@ -3,7 +3,7 @@
 use crate::Core;
 use muster_model::accounts::*;
 use muster_model::config::Partition;
-use muster_model::{Refusal, RefusalCode};
+use muster_model::{Refusal, RefusalCode, Role, User};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -128,7 +128,9 @@ impl Core {
         account: &str,
         qos: &str,
     ) -> Standing {
-        let may_visit = !self.cluster.config.settings.require_account || self.is_admin(uid);
+        let is_exempt =
+            self.roles.role(&User { uid, name: user.into(), ..User::default() }) == Role::Administrator;
+        let may_visit = !self.cluster.config.settings.require_account || is_exempt;
         let is_guest = may_visit && !accounts.users.contains_key(user);
         let applicant = Applicant { accounts, user, account, qos, is_guest };
         let mut partitions = Vec::new();

@@ -4,6 +4,9 @@ use muster_model::plan::merge;
 use muster_model::*;
 use std::collections::HashMap;
 
+/// Names in a list of nodes, which may have one for each task.
+const MAX_LISTED: u64 = 100_000;
+
 /// What a step could have of one of its job's nodes.
 struct Room<'a> {
     whole: &'a NodeShare,
@@ -89,7 +92,7 @@ impl<'a> Planned<'a> {
         let positions: HashMap<&str, usize> =
             allocation.nodes.iter().map(|share| share.node.as_str()).zip(0..).collect();
         let names = |list: &Option<String>| {
-            hostlist::expand(list.as_deref().unwrap_or(""))
+            hostlist::expand_within(list.as_deref().unwrap_or(""), MAX_LISTED)
                 .map_err(|error| RefusalCode::InvalidNodeName.because(error.to_string()))
         };
         let position = |name: &String| {

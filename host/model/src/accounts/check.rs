@@ -64,6 +64,9 @@ impl Accounts {
                     "user {name} would not be in {default}, their default account; give them another default first"
                 )
             })?;
+            for account in &person.coordinates {
+                require(self.accounts.contains_key(account), || format!("there is no account {account}"))?;
+            }
             for ((account, partition), terms) in &person.associations {
                 require(self.accounts.contains_key(account), || format!("there is no account {account}"))?;
                 self.check_terms(terms)?;

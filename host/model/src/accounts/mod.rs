@@ -1,6 +1,7 @@
 //! The tree of accounts, the users in them, and QOS.
 
 mod check;
+mod coordinated;
 mod limit;
 
 pub use limit::*;
@@ -40,6 +41,17 @@ pub struct Person {
     pub default_account: String,
     /// By account, and by partition for one that holds only there.
     pub associations: BTreeMap<(String, Option<String>), Terms>,
+    pub level: AdminLevel,
+    /// The accounts whose coordinator they are.
+    pub coordinates: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AdminLevel {
+    #[default]
+    None,
+    Operator,
+    Administrator,
 }
 
 /// What an account, or a user in one, is given. What is not set here comes from the account above.
@@ -123,7 +135,15 @@ impl Accounts {
     /// Puts a user in the root account.
     pub fn enrol(&mut self, user: &str) {
         let associations = [((ROOT.into(), None), Terms::default())].into();
-        self.users.insert(user.into(), Person { default_account: ROOT.into(), associations });
+        self.users
+            .insert(user.into(), Person { default_account: ROOT.into(), associations, ..Person::default() });
+    }
+
+    pub fn administrators(&self) -> impl Iterator<Item = &String> {
+        self.users
+            .iter()
+            .filter(|(_, person)| person.level == AdminLevel::Administrator)
+            .map(|(name, _)| name)
     }
 
     /// Until there is one besides the root, a job's account is only a label.

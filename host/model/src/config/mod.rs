@@ -234,6 +234,10 @@ impl Config {
         self.state_dir.join(name)
     }
 
+    pub fn authority_dir(&self) -> PathBuf {
+        self.state_dir.join("authority")
+    }
+
     pub fn node_dir(&self, name: &str) -> PathBuf {
         self.state_dir.join("nodes").join(name)
     }

@@ -3,7 +3,8 @@
 use crate::is_default;
 use serde::{Deserialize, Serialize};
 
-/// Nodes that are alike.
+/// Nodes that are alike. Only the keys in use are sent to a node, since an older one refuses any that it does not know.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NodeGroup {
@@ -26,6 +27,7 @@ pub struct NodeGroup {
     pub tmp_dir: Option<std::path::PathBuf>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeclaredGres {
@@ -40,6 +42,7 @@ pub struct DeclaredGres {
     pub indices: Vec<u32>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Emulation {

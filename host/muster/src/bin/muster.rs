@@ -22,6 +22,13 @@ enum Command {
     /// Write, test, try out and swap policies
     #[command(subcommand)]
     Plugin(muster::plugin::Command),
+    /// Make a new cluster's configuration and certificate authority, on its controller's host
+    Init(muster::hosts::Init),
+    /// Get this host its certificate, with the line that `init` or `host invite` printed
+    Join(muster::hosts::Join),
+    /// Let hosts in, and shut them out
+    #[command(subcommand)]
+    Host(muster::hosts::Command),
     /// Show the controllers, and which of them leads
     Status {
         /// Print JSON
@@ -102,6 +109,9 @@ fn run() -> ExitCode {
     }
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Plugin(command) => command.run(),
+        Command::Init(command) => command.run(),
+        Command::Join(_) => muster::hand_over(),
+        Command::Host(command) => command.run(),
         Command::Status { json } => muster::controllers::status(json),
         Command::Backup { file } => muster::controllers::backup(&file),
         Command::Restore(_) => muster::hand_over(),

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
 /// Muster's daemons. They stay in the foreground, and log to stderr.
@@ -37,6 +38,8 @@ enum Daemon {
     },
     #[command(hide = true)]
     Restore(Restore),
+    #[command(hide = true)]
+    Join(muster::hosts::Join),
     /// Run the controller's jobs on this host, and serve its users
     Node {
         /// The cluster's muster.toml
@@ -71,6 +74,9 @@ enum Daemon {
     /// Try a policy on a log of jobs, or on this cluster's history, with a virtual clock
     #[command(hide = true, override_usage = "muster sim <TRACE|--history AGE> [OPTIONS]")]
     Sim(Box<muster_sim::Arguments>),
+    /// Compile a plugin for a daemon
+    #[command(name = muster_runtime::COMPILE_COMMAND, hide = true)]
+    Compile,
     /// Host libpmix for a step
     #[command(name = muster_pmi::PMIX_COMMAND, hide = true)]
     Pmix,
@@ -86,12 +92,16 @@ fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .with_max_level(log)
         .with_target(false)
+        .fmt_fields(debug_fn(on_one_line).delimited(" "))
         .finish()
         .with(quiet_raft)
         .init();
     // Users type `muster` for what it hands over.
     muster::exit_code(
-        if matches!(daemon, Daemon::Plugin(_) | Daemon::Restore(_) | Daemon::Detect(_) | Daemon::Sim(_)) {
+        if matches!(
+            daemon,
+            Daemon::Plugin(_) | Daemon::Join(_) | Daemon::Restore(_) | Daemon::Detect(_) | Daemon::Sim(_)
+        ) {
             "muster"
         } else {
             "musterd"
@@ -100,12 +110,35 @@ fn main() -> ExitCode {
     )
 }
 
+/// A message may quote a user's text, which must not pass for a line of its own or move the cursor.
+fn on_one_line(
+    out: &mut Writer,
+    field: &tracing::field::Field,
+    value: &dyn std::fmt::Debug,
+) -> std::fmt::Result {
+    if field.name() != "message" {
+        write!(out, "{field}=")?;
+    }
+    let shown =
+        |c: char| if c.is_control() { write!(out, "{}", c.escape_default()) } else { out.write_char(c) };
+    format!("{value:?}").chars().try_for_each(shown)
+}
+
 fn run(daemon: Daemon) -> Result<()> {
+    if matches!(daemon, Daemon::Controller { .. } | Daemon::Node { .. }) {
+        muster_runtime::compile_in_child_processes();
+    }
     match daemon {
         Daemon::Controller { config, name } => {
             // Asked now, since after an upgrade the kernel would name a file that is gone.
             let program = std::env::current_exe()?;
-            let lock = Lock::take(&muster::read_config(&config)?.controller_dir(&name).join(lock::DAEMON))?;
+            let settings = muster::read_config(&config)?;
+            let folder = settings.controller_dir(&name);
+            if settings.controller.all().contains_key(&name) {
+                std::fs::create_dir_all(&folder)
+                    .with_context(|| format!("cannot make {}", folder.display()))?;
+            }
+            let lock = Lock::take(&folder.join(lock::DAEMON))?;
             if muster_controller::run(&config, &name)? == Ending::StartAfresh {
                 lock.keep_through_exec()?;
                 return Err(std::process::Command::new(program).args(std::env::args_os().skip(1)).exec())
@@ -113,6 +146,8 @@ fn run(daemon: Daemon) -> Result<()> {
             }
         }
         Daemon::Restore(command) => restore(command)?,
+        Daemon::Join(command) => command.run()?,
+        Daemon::Compile => muster_runtime::serve_compile()?,
         Daemon::Node { config, name, advertise } => {
             muster_node::run(muster::read_config(&config)?, name, advertise)?
         }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use muster_model::config::Config;
 use muster_model::hostlist;
 use muster_wire::lock::Lock;
-use muster_wire::{Authority, SOCKET, SOCKET_VARIABLE, Scope};
+use muster_wire::{Authority, Credentials, SOCKET, SOCKET_VARIABLE, Scope};
 use nix::unistd::geteuid;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -109,8 +109,8 @@ impl Folder {
     /// The nodes share the controller's machine and user, so a narrower scope would protect nothing, and
     /// would refuse the commands in an administrator's jobs.
     fn certify(&self, config: &Config, nodes: &[String]) -> Result<()> {
-        let home = config.state_dir.join("authority");
-        let is_new = !home.join("ca.pem").exists();
+        let home = config.authority_dir();
+        let is_new = !Authority::is_in(&home);
         let authority =
             if is_new { Authority::create(&home, &config.cluster) } else { Authority::load(&home) }?;
         let nodes = nodes.iter().map(|name| (config.node_dir(name), name.as_str(), Scope::Admin));
@@ -118,7 +118,7 @@ impl Folder {
         let controllers =
             controllers.keys().map(|name| (config.controller_dir(name), name.as_str(), Scope::Controller));
         for (folder, name, scope) in controllers.chain(nodes) {
-            if is_new || !folder.join("cert.pem").exists() {
+            if is_new || !Credentials::are_in(&folder) {
                 authority.issue(&folder, name, scope)?;
                 for parent in folder.ancestors().skip(1).take_while(|parent| parent.starts_with(&self.path)) {
                     File::open(parent)?.sync_all()?;

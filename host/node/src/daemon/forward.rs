@@ -1,13 +1,13 @@
 //! The node's own socket: requests go on to the controller, with the caller that the kernel names.
 
 use muster_model::RefusalCode;
+use muster_wire::callers::{self, Visit};
 use muster_wire::leader::pass_on;
-use muster_wire::local::Callers;
 use muster_wire::relay::Relay;
 use muster_wire::{FrameReader, FrameWriter, Reply, Request, WireError};
 use quinn::Connection;
 use std::sync::Arc;
-use std::time::Duration;
+
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -26,69 +26,46 @@ pub async fn serve(
     relay: Arc<Relay>,
     adoptions: mpsc::Sender<Adoption>,
 ) {
-    let callers = Arc::new(Callers::default());
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(serve_client(
-                stream,
-                callers.clone(),
-                online.clone(),
-                relay.clone(),
-                adoptions.clone(),
-            ))),
-            // Out of files, most likely, which passes as clients leave.
-            Err(error) => {
-                tracing::warn!("cannot accept a client: {error}");
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-        }
-    }
+    let serve =
+        move |stream, visit| serve_client(stream, visit, online.clone(), relay.clone(), adoptions.clone());
+    callers::accept(listener, serve).await
 }
 
 async fn serve_client(
     mut stream: UnixStream,
-    callers: Arc<Callers>,
+    visit: Visit,
     online: Online,
     relay: Arc<Relay>,
     adoptions: mpsc::Sender<Adoption>,
 ) -> Result<(), WireError> {
-    let caller = callers.identify(&stream).await?;
+    let caller = &visit.user;
     let (read, write) = stream.split();
     let (mut requests, mut replies) = (FrameReader::new(read), FrameWriter::new(write));
-    loop {
-        let request = match requests.read::<Request>().await {
-            Ok(Some(Request::Here)) => {
-                replies.send(&relay.here()).await?;
-                continue;
-            }
-            Ok(Some(Request::Dial(meeting))) => {
+    while let Some((request, _counted)) = visit.request(&mut requests, &mut replies).await {
+        match request {
+            Request::Here => replies.send(&relay.here()).await?,
+            Request::Dial(meeting) => {
                 return relay.dial(meeting, caller.uid, &mut requests, &mut replies).await;
             }
-            Ok(Some(Request::Adopt { .. })) if caller.uid != 0 => {
-                return replies
-                    .send(&Reply::Refused(
-                        RefusalCode::AccessDenied.because("only root may move a process into a job"),
-                    ))
-                    .await;
+            Request::Adopt { .. } if caller.uid != 0 => {
+                let denied = RefusalCode::AccessDenied.because("only root may move a process into a job");
+                replies.send(&Reply::Refused(denied)).await?
             }
-            Ok(Some(Request::Adopt { uid, pid })) => {
+            Request::Adopt { uid, pid } => {
                 let (reply, answer) = oneshot::channel();
                 let _ = adoptions.send(Adoption { uid, pid, reply }).await;
                 let lost = Reply::Refused(RefusalCode::Unavailable.because("the node has lost its keeper"));
-                replies.send(&answer.await.unwrap_or(lost)).await?;
-                continue;
+                replies.send(&answer.await.unwrap_or(lost)).await?
             }
-            Ok(Some(request)) => request,
-            Ok(None) => return Ok(()),
-            Err(error) => {
-                return replies.send(&Reply::Refused(RefusalCode::Invalid.because(error.to_string()))).await;
+            request => {
+                let connection = online.borrow().clone();
+                tokio::select! {
+                    passed = pass_on(connection, caller.clone(), request, &mut replies) => passed?,
+                    // A client says nothing while it waits, so it has gone, and its request goes with it.
+                    _ = requests.next_length() => break,
+                }
             }
-        };
-        let connection = online.borrow().clone();
-        tokio::select! {
-            passed = pass_on(connection, caller.clone(), request, &mut replies) => passed?,
-            // A client says nothing while it waits, so it has gone, and its request goes with it.
-            _ = requests.read::<Request>() => return Ok(()),
         }
     }
+    Ok(())
 }

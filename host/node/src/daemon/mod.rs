@@ -42,6 +42,11 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
     if credentials.holder().name != name {
         return Err(NodeError::WrongCertificate { name, certified: credentials.holder().name.clone() });
     }
+    if credentials.expiry() < SystemTime::now() {
+        tracing::error!(
+            "this host's certificate has expired, or its clock is wrong; revoke it, and have it join again"
+        );
+    }
     let _lock = Lock::take(&folder.join(lock::DAEMON))?;
     let plugins = PluginHost::open(&folder, &config.cache_dir()).doing("start the plugin runtime")?;
     let relay = muster_wire::relay::Relay::new(credentials.clone());
@@ -61,6 +66,7 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
     let dialer = Dialer {
         addresses,
         learned: folder.join("controllers"),
+        era: folder.join("era"),
         credentials,
         plugins,
         surveys,

@@ -1,7 +1,7 @@
 //! The node's end of the relay, for steps whose `srun` runs here.
 
 use muster_wire::relay::{self, Relay};
-use muster_wire::{Credentials, FrameReader, FrameWriter, Opening, WireError, quic};
+use muster_wire::{Credentials, FrameReader, Opening, WireError, quic};
 use quinn::{Endpoint, Incoming};
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -72,16 +72,9 @@ impl Listener {
 
 async fn serve_host(incoming: Incoming) -> Result<(), WireError> {
     let connection = incoming.await?;
-    loop {
-        let (write, read) = connection.accept_bi().await?;
-        tokio::spawn(async move {
-            let mut reader = FrameReader::new(read);
-            match reader.read().await? {
-                Some(Opening::Relay { place, uid }) => {
-                    relay::receive(place, uid, reader, FrameWriter::new(write)).await
-                }
-                _ => Ok(()),
-            }
-        });
-    }
+    let serve = async |writer, mut reader: FrameReader<_>| match reader.read().await? {
+        Some(Opening::Relay { place, uid }) => relay::receive(place, uid, reader, writer).await,
+        _ => Ok(()),
+    };
+    Err(quic::serve_streams(&connection, serve).await)
 }

@@ -34,6 +34,8 @@ pub struct Dialer {
     pub addresses: Vec<String>,
     /// Holds those that the controller last named.
     pub learned: std::path::PathBuf,
+    /// Holds the latest era that a controller has named.
+    pub era: std::path::PathBuf,
     pub credentials: Arc<Credentials>,
     pub plugins: PluginHost,
     pub surveys: Surveys,
@@ -50,10 +52,17 @@ impl Dialer {
                 controllers = self.controllers();
             }
             let began = Instant::now();
-            let Err(error) = self.session(&controllers, &events, &mut plugins).await;
-            // A stream's own error says only that the connection was lost.
-            let closed = self.online.borrow().as_ref().and_then(Connection::close_reason);
-            let cause = closed.map_or_else(|| error.to_string(), |reason| reason.to_string());
+            let cause = match controllers.leader().await {
+                Ok(connection) => {
+                    let Err(error) = self.session(&connection, &events, &mut plugins).await;
+                    // A stream's own error says only that the connection was lost.
+                    let cause =
+                        connection.close_reason().map_or_else(|| error.to_string(), |it| it.to_string());
+                    connection.close(0u32.into(), b"the node hung up");
+                    cause
+                }
+                Err(error) => error.to_string(),
+            };
             self.hang_up();
             let _ = events.send(Event::Closed).await;
             if cause != last_cause {
@@ -100,15 +109,47 @@ impl Dialer {
 
     async fn session(
         &self,
-        controllers: &Controllers,
+        connection: &Connection,
         events: &mpsc::Sender<Event>,
         plugins: &mut Arc<Plugins>,
     ) -> Result<Infallible, WireError> {
-        let connection = controllers.leader().await?;
         tokio::select! {
-            ended = self.listen(&connection, events, plugins) => ended,
-            ended = self.plugins.answer_questions(&connection) => ended,
+            ended = self.listen(connection, events, plugins) => ended,
+            ended = self.plugins.answer_questions(connection) => ended,
+            never = self.keep_renewing(connection) => match never {},
         }
+    }
+
+    async fn keep_renewing(&self, connection: &Connection) -> Infallible {
+        loop {
+            let renew = async {
+                let (_asking, mut replies) = quic::open(connection, &Opening::Renew).await?;
+                self.credentials.renew(&replies.read::<String>().await?.ok_or(WireError::Truncated)?)
+            };
+            if self.credentials.are_due()
+                && let Err(error) = renew.await
+            {
+                tracing::warn!("cannot renew this host's certificate yet: {error}");
+            }
+            sleep(muster_wire::RENEWAL_CHECK).await;
+        }
+    }
+
+    /// A controller from before a restore knows nothing of the jobs since, and would have them killed.
+    fn check_era(&self, era: u64) -> io::Result<()> {
+        let latest = std::fs::read_to_string(&self.era).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
+        if era < latest {
+            let path = self.era.display();
+            return Err(io::Error::other(format!(
+                "its store is from before a restore that this node has seen; to go back to it, remove {path}"
+            )));
+        }
+        if era > latest
+            && let Err(error) = std::fs::write(&self.era, era.to_string())
+        {
+            tracing::error!("cannot write {}: {error}", self.era.display());
+        }
+        Ok(())
     }
 
     async fn listen(
@@ -118,12 +159,13 @@ impl Dialer {
         plugins: &mut Arc<Plugins>,
     ) -> Result<Infallible, WireError> {
         let (writer, mut reader) = quic::open(connection, &Opening::Session).await?;
-        self.online.send_replace(Some(connection.clone()));
         let mut unregistered = Some(writer);
         loop {
             let event = match reader.read().await?.ok_or_else(|| io::Error::other("it ended the session"))? {
                 // Nothing more is read meanwhile, since the launches that follow are to use these plugins.
                 ToNode::Setup(setup) => {
+                    self.check_era(setup.era)?;
+                    self.online.send_replace(Some(connection.clone()));
                     let started = plugins.follow(&setup, &self.plugins, connection);
                     let ((), started) = tokio::join!(self.surveys.follow(&setup.declared), started);
                     *plugins = Arc::new(started?);

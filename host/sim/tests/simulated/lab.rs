@@ -65,13 +65,15 @@ pub fn add_account(accounts: &mut Accounts, name: &str, users: &[&str], terms: T
     accounts.accounts.insert(name.into(), Account { parent: Some(ROOT.into()), terms, ..Account::default() });
     for &user in users {
         let associations = [((name.into(), None), Terms::default())].into();
-        accounts.users.insert(user.into(), Person { default_account: name.into(), associations });
+        accounts
+            .users
+            .insert(user.into(), Person { default_account: name.into(), associations, ..Person::default() });
     }
 }
 
 pub fn reserve(sim: &mut Simulation, reservation: Reservation) {
     let reservation = Reservation { users: vec!["ann".into()], ..reservation };
-    sim.core.change_reservation(&User::default(), ReservationChange::Create(reservation, None)).unwrap();
+    sim.core.change_reservation(ReservationChange::Create(reservation, None)).unwrap();
 }
 
 impl Lab {

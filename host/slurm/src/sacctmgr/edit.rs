@@ -118,9 +118,10 @@ impl Editor {
             match holder {
                 Holder::Account(name) => {
                     accounts.remove(&name);
-                    users
-                        .values_mut()
-                        .for_each(|person| person.associations.retain(|(account, _), _| *account != name));
+                    for person in users.values_mut() {
+                        person.associations.retain(|(account, _), _| *account != name);
+                        person.coordinates.remove(&name);
+                    }
                 }
                 Holder::User { user, account, partition } => {
                     users
@@ -139,6 +140,26 @@ impl Editor {
         }
         self.accounts.users.retain(|_, person| !person.associations.is_empty());
         Ok(())
+    }
+
+    pub fn set_coordinators(&mut self, words: &Words, adding: bool) -> Outcome {
+        let done = if adding { "new added." } else { "deleted" };
+        words.allow_only(&["Accounts", "Users"], "a coordinator")?;
+        words.settings.first().map_or(Ok(()), |pair| Err(pair.misplaced("a coordinator")))?;
+        let named = words.list("Accounts").zip(words.list("Users"));
+        let (accounts, users) = named.ok_or_else(|| nothing(done, "give both Account and Names"))?;
+        for user in users {
+            let person = self.accounts.users.get_mut(&user);
+            let person = person.ok_or_else(|| nothing(done, &format!("there is no user {user}")))?;
+            for account in &accounts {
+                if adding && person.coordinates.insert(account.clone()) {
+                    self.said.line(format_args!(" Adding coordinator {user} of {account}"));
+                } else if !adding && person.coordinates.remove(account) {
+                    self.said.line(format_args!(" Deleting coordinator {user} of {account}"));
+                }
+            }
+        }
+        if self.said.as_str().is_empty() { Err(nothing(done, "it is so already")) } else { Ok(()) }
     }
 
     /// With no condition nothing is chosen, so that an empty shell variable cannot mean everything.
@@ -216,6 +237,18 @@ impl Editor {
             }
             (Holder::User { user, .. }, "DefaultAccount") => {
                 users.entry(user.clone()).or_default().default_account = lower
+            }
+            (Holder::User { user, .. }, "AdminLevel") => {
+                let levels = [
+                    ("None", AdminLevel::None),
+                    ("Operator", AdminLevel::Operator),
+                    ("Administrator", AdminLevel::Administrator),
+                    ("Admin", AdminLevel::Administrator),
+                ];
+                users.entry(user.clone()).or_default().level = choice(value, &levels)?
+            }
+            (Holder::User { user, .. }, "Coordinator") => {
+                edit_set(&mut users.entry(user.clone()).or_default().coordinates, pair)
             }
             (_, "QOS") => self.set_qos_list(holder, pair),
             (_, key) => {
@@ -377,6 +410,11 @@ pub fn matching(accounts: &Accounts, entity: &str, words: &Words) -> Result<Vec<
                 partition: partition.clone(),
             };
             (&["Users", "Accounts", "Partitions", "DefaultAccount"], chosen.map(holder).collect())
+        }
+        "coordinators" => {
+            return Err(Failure::error(
+                "Coordinators are added and deleted; `show account WithCoord` lists them",
+            ));
         }
         _ => return Err(Failure::error("An association is changed through its account or its user")),
     };

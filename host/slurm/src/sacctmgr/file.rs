@@ -56,10 +56,15 @@ fn text(accounts: &Accounts, cluster: &str) -> String {
                 (parent.clone(), line("Account", name, own.into_iter().chain(of_terms(terms))))
             }
             Holder::User { user, account, partition } => {
-                let Person { default_account, associations } = &accounts.users[user];
+                let Person { default_account, associations, level, coordinates } = &accounts.users[user];
                 let own = [
                     ("Partition", partition.clone().unwrap_or_default()),
                     ("DefaultAccount", default_account.clone()),
+                    (
+                        "AdminLevel",
+                        if *level == AdminLevel::None { String::new() } else { format!("{level:?}") },
+                    ),
+                    ("Coordinator", joined(coordinates, ",").to_string()),
                 ];
                 let terms = &associations[&(account.clone(), partition.clone())];
                 (Some(account.clone()), line("User", user, own.into_iter().chain(of_terms(terms))))
@@ -219,7 +224,7 @@ mod tests {
         let accounts = loaded(
             "\u{feff}# ours\r\nQOS - 'high':Priority=5:MaxWall=1:30:00\r\nCluster - 'lab':Fairshare=1:QOS='normal'\r\n\
              Parent - 'root'\r\nAccount - 'Sci':Description='it''s: #1':GrpTRES=cpu=64,gres/gpu:a100=2:MaxJobs=3\r\n\r\n\
-             parent - sci\r\nUser - 'ann':Partition='gpu':Fairshare=2147483647:QOS='+high'\r\n",
+             parent - sci\r\nUser - 'ann':Partition='gpu':AdminLevel='Operator':Coordinator='sci':Fairshare=2147483647:QOS='+high'\r\n",
         );
         let sci = &accounts.accounts["sci"].terms.limits;
         assert_eq!(
@@ -229,6 +234,8 @@ mod tests {
         assert_eq!(limits::show(&accounts.qos["high"].limits, "MaxWall"), "01:30:00");
         let ann = &accounts.users["ann"].associations[&("sci".into(), Some("gpu".into()))];
         assert_eq!((ann.shares, ann.qos.as_ref().unwrap().len()), (Shares::Parent, 2));
+        let Person { level, coordinates, .. } = &accounts.users["ann"];
+        assert_eq!((*level, coordinates), (AdminLevel::Operator, &["sci".into()].into()));
         assert_eq!(loaded(&text(&accounts, "lab")), accounts);
     }
 

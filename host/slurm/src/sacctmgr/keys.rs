@@ -58,8 +58,9 @@ pub const KEYS: &[Opt] = &[
     works("GraceTime", "The seconds that they have left then."),
     works("UsageFactor", "Multiplies the usage of its jobs."),
     works("Flags", "`DenyOnLimit`. `NoDecay` is taken too, since a budget never decays."),
-    no_effect("AdminLevel", "administrators are the admin_uids of muster.toml"),
-    no_effect("Comment DefaultWCKey WCKeys Coordinator", "it is not kept"),
+    works("AdminLevel", "Of a user: `None`, `Operator` or `Administrator`."),
+    works("Coordinator", "The accounts that a user coordinates. `+=` and `-=` change the list."),
+    no_effect("Comment DefaultWCKey WCKeys", "it is not kept"),
     no_effect(
         "GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePerAccount MaxJobsAccruePerUser MinPrioThreshold",
         "every eligible job ages, and may get a booking",
@@ -71,7 +72,7 @@ pub const KEYS: &[Opt] = &[
 ];
 
 /// Words of `show` that have no value.
-const SWITCHES: [&str; 4] = ["WithAssoc", "Tree", "WOPLimits", "WithSubAccounts"];
+const SWITCHES: [&str; 5] = ["WithAssoc", "WithCoord", "Tree", "WOPLimits", "WithSubAccounts"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sign {
@@ -101,8 +102,8 @@ impl Pair {
             _ => Sign::Set,
         };
         let pair = Self { key: opt.name(), sign, value: unquoted(value).into() };
-        if sign != Sign::Set && !["QOS", "Preempt", "Flags"].contains(&pair.key) {
-            return Err(pair.invalid("only QOS, Preempt and Flags take += and -=".into()));
+        if sign != Sign::Set && !["QOS", "Preempt", "Flags", "Coordinator"].contains(&pair.key) {
+            return Err(pair.invalid("only QOS, Preempt, Flags and Coordinator take += and -=".into()));
         }
         Ok((opt.support == Support::Works).then_some(pair))
     }
@@ -146,7 +147,7 @@ impl Words {
             } else if let Some(mut pair) = Pair::read(word)? {
                 pair.key = match (pair.key, entity) {
                     ("Names", "accounts" | "associations") => "Accounts",
-                    ("Names", "users") => "Users",
+                    ("Names", "users" | "coordinators") => "Users",
                     ("Names", "clusters") => "Clusters",
                     ("Names", _) => "QOS",
                     (key, _) => key,
@@ -197,4 +198,5 @@ impl Words {
 fn is_switch(switch: &str, word: &str) -> bool {
     switch.eq_ignore_ascii_case(word)
         || switch == "WithAssoc" && word.eq_ignore_ascii_case("WithAssociations")
+        || switch == "WithCoord" && word.eq_ignore_ascii_case("WithCoordinators")
 }

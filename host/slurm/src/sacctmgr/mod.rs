@@ -62,7 +62,10 @@ const ENTITIES: &[Opt] = &[
     works("users", "A user."),
     works("qos", "A QOS."),
     works("clusters", "This cluster, whose limits are those of the root account."),
-    refused("coordinator", "only administrators change accounts"),
+    works(
+        "coordinators",
+        "`add coordinator Account=NAMES Names=USERS`, and `delete`. `show` takes `WithCoord`.",
+    ),
     refused("reservations", "see scontrol show reservations"),
     refused("tres", "every resource can be limited, and none needs to be declared"),
     refused(
@@ -129,6 +132,9 @@ impl Session {
         let words = Words::read(glued.iter().chain(rest), entity.name(), verb == "add", &cluster)?;
         match verb {
             "show" => show::show(&self.given, &*fetch(&mut self.daemon)?, &cluster, entity.name(), &words),
+            "add" | "delete" if entity.name() == "coordinators" => {
+                self.change(|editor| editor.set_coordinators(&words, verb == "add"))
+            }
             "add" => self.change(|editor| editor.add(entity.name(), &words)),
             "modify" => self.change(|editor| editor.modify(entity.name(), &words)),
             "delete" => self.change(|editor| editor.delete(entity.name(), &words)),

@@ -33,6 +33,9 @@ pub struct Row {
     description: String,
     organization: String,
     default_account: String,
+    level: AdminLevel,
+    /// A user's accounts, or an account's users.
+    coordination: String,
     /// With what it inherits.
     terms: Terms,
     qos: Option<(String, Qos)>,
@@ -61,9 +64,10 @@ pub fn preempt_mode(qos: &Qos) -> String {
 pub static FIELDS: &[Field<Row>] = &[
     column("Account Acct", "Account", 10, |r: &Row, t| t.str(&r.account)),
     column("AdminLevel Admin", "Admin", 9, |r: &Row, t| {
-        t.raw(if r.user == ROOT { "Administrator" } else { "None" })
+        t.put(format_args!("{:?}", if r.user == ROOT { AdminLevel::Administrator } else { r.level }))
     }),
     column("Cluster", "Cluster", 10, |r: &Row, t| t.str(&r.cluster)),
+    column("Coordinators", "Coord Accounts", 20, |r: &Row, t| t.str(&r.coordination)),
     column("DefaultAccount", "Def Acct", 10, |r: &Row, t| t.str(&r.default_account)),
     column("DefaultQOS DefQOS", "Def QOS", 9, |r: &Row, t| t.put(or(r.terms.default_qos.as_ref(), ""))),
     column("Description", "Descr", 20, |r: &Row, t| t.str(&r.description)),
@@ -133,10 +137,15 @@ fn row(accounts: &Accounts, cluster: &str, holder: &Holder, inherits: bool) -> R
         Holder::Account(name) => {
             row.parent =
                 accounts.accounts.get(&name).and_then(|account| account.parent.clone()).unwrap_or_default();
+            let coordinators = accounts.users.iter().filter(|(_, person)| person.coordinates.contains(&name));
+            row.coordination = joined(coordinators.map(|(user, _)| user), ",").to_string();
             row.account = name;
         }
         Holder::User { user, account, partition } => {
             row.default_account = accounts.default_account(&user).into();
+            if let Some(person) = accounts.users.get(&user) {
+                (row.level, row.coordination) = (person.level, joined(&person.coordinates, ",").to_string());
+            }
             (row.user, row.account, row.partition) = (user, account, partition.unwrap_or_default());
         }
     }
@@ -197,7 +206,7 @@ pub fn show(given: &Given, accounts: &Accounts, cluster: &str, entity: &str, wor
         }
     };
     let format = if formats.is_empty() {
-        default
+        default + if has("WithCoord") { ",Coordinators" } else { "" }
     } else {
         joined(formats.iter().map(|pair| &pair.value), ",").to_string()
     };

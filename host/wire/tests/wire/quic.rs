@@ -33,8 +33,9 @@ async fn hosts_know_each_other(address: SocketAddr) {
     let accept = async { server.accept().await.unwrap().await.unwrap() };
     let (near, far) = tokio::join!(dial(server.local_addr().unwrap(), &node), accept);
     let near = near.unwrap();
-    assert_eq!(quic::peer(&near).unwrap(), Peer { name: "head".into(), scope: Scope::Controller });
-    assert_eq!(quic::peer(&far).unwrap(), Peer { name: "gpu_01".into(), scope: Scope::Compute });
+    let known =
+        [&near, &far].map(|end| quic::peer(end).map(|Peer { name, scope, .. }| (name, scope)).unwrap());
+    assert_eq!(known, [("head".into(), Scope::Controller), ("gpu_01".into(), Scope::Compute)]);
 
     FrameWriter::new(near.open_bi().await.unwrap().0).send("hello").await.unwrap();
     let mut reader = FrameReader::new(far.accept_bi().await.unwrap().1);
@@ -73,6 +74,49 @@ async fn a_certificate_from_another_authority_is_refused() {
     let stranger = Credentials::load(&other.0.path().join("n1")).unwrap();
     let accept = async { server.accept().await.unwrap().await };
     assert!(tokio::join!(dial(server.local_addr().unwrap(), &stranger), accept).1.is_err());
+}
+
+#[tokio::test]
+async fn an_expired_certificate_is_refused_at_either_end_and_a_renewal_needs_no_restart() {
+    let site = Site::new();
+    let (head, node) = (site.host("head", Scope::Controller), site.host("n1", Scope::Compute));
+    let (authority, server) =
+        (Authority::load(site.0.path()).unwrap(), quic::listen(loopback(), &head).unwrap());
+    let connects = async || {
+        let accept = async { server.accept().await.unwrap().await };
+        let (near, far) = tokio::join!(dial(server.local_addr().unwrap(), &node), accept);
+        near.is_ok() && far.is_ok()
+    };
+    for own in [&head, &node] {
+        let yesterday = std::time::SystemTime::now() - std::time::Duration::from_hours(24);
+        own.renew(&authority.certify_until(own.holder(), yesterday).unwrap()).unwrap();
+        assert!(own.are_due() && !connects().await);
+        own.renew(&authority.certify(own.holder()).unwrap()).unwrap();
+        assert!(!own.are_due() && connects().await);
+    }
+    assert!(node.renew(&authority.certify(head.holder()).unwrap()).is_err());
+}
+
+#[tokio::test]
+async fn a_host_may_hold_thousands_of_streams_open() {
+    let site = Site::new();
+    let server = quic::listen(loopback(), &site.host("head", Scope::Controller)).unwrap();
+    let (address, node) = (server.local_addr().unwrap(), site.host("n1", Scope::Login));
+    tokio::spawn(async move {
+        let connection = server.accept().await.unwrap().await.unwrap();
+        quic::serve_streams(&connection, async |mut writer, mut reader| {
+            while let Some(number) = reader.read::<u32>().await? {
+                writer.send(&number).await?;
+            }
+            Ok(())
+        })
+        .await
+    });
+    let (near, mut open) = (dial(address, &node).await.unwrap(), Vec::new());
+    for number in 0..5000 {
+        open.push(quic::open(&near, &number).await.unwrap());
+    }
+    assert_eq!(open[4999].1.read().await.unwrap(), Some(4999));
 }
 
 #[test]

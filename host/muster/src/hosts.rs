@@ -1,0 +1,174 @@
+//! `muster init`, `muster join` and `muster host`: how hosts come into a cluster, and are put out.
+
+use crate::controllers::settle;
+use anyhow::{Context, Result, bail, ensure};
+use muster_model::TimeLimit;
+use muster_model::config::{Config, Controller, NodeGroup, Partition};
+use muster_wire::{Authority, Client, Joined, Reply, Request, SOCKET, SOCKET_VARIABLE, Scope, Token};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+const CONFIG: &str = "muster.toml";
+const HOME: &str = "/var/lib/muster";
+const DAY: u32 = 86_400;
+
+#[derive(clap::Args)]
+pub struct Init {
+    /// The cluster's name
+    cluster: String,
+    /// Where nodes reach this host
+    #[arg(long, value_name = "HOST:PORT")]
+    address: String,
+    /// The compute nodes, such as node[01-16]
+    #[arg(long, value_name = "LIST")]
+    nodes: String,
+    /// For muster.toml and all state. It has to belong to the user who will run the controller
+    #[arg(long, value_name = "FOLDER", default_value = HOME)]
+    dir: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Join {
+    /// Of any controller
+    #[arg(value_name = "HOST:PORT")]
+    address: String,
+    /// From `muster init` or `muster host invite`, or - to read it from standard input
+    token: String,
+    /// This host's name in the cluster [default: its own, without the domain]
+    #[arg(long)]
+    name: Option<String>,
+    /// For muster.toml and all state
+    #[arg(long, value_name = "FOLDER", default_value = HOME)]
+    dir: PathBuf,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print a line that lets hosts join
+    Invite {
+        /// The only host that may use it. Without this, any compute node may that has not joined yet
+        name: Option<String>,
+        /// For whom it may speak: its jobs' owners, any user but an administrator, or anyone
+        #[arg(long, default_value = "compute", value_parser = ["compute", "login", "admin"])]
+        scope: String,
+        /// How long the line works, written as a time limit
+        #[arg(long, value_name = "TIME", default_value = "1-00:00:00", value_parser = TimeLimit::parse_exact)]
+        valid: TimeLimit,
+    },
+    /// Shut a host out at once, and free its name for another to join under
+    Revoke { name: String },
+}
+
+fn join_line(address: &str, token: &Token, name: Option<&str>) -> Result<String> {
+    let (token, name) = (token.to_string(), name.into_iter().flat_map(|name| ["--name", name]));
+    Ok(shlex::try_join(["muster", "join", address, &token].into_iter().chain(name))?)
+}
+
+fn quoted(path: &Path) -> Result<String> {
+    Ok(shlex::try_quote(&path.to_string_lossy())?.into_owned())
+}
+
+/// It is checked first, and never takes the place of one that is there.
+fn write_config(config: &Config, dir: &Path) -> Result<Config> {
+    let text = config.to_toml()?;
+    let checked = Config::parse(&text, dir)?;
+    let write = || {
+        std::fs::create_dir_all(dir)?;
+        let mut file = std::fs::File::create_new(dir.join(CONFIG))?;
+        file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
+    };
+    write().with_context(|| format!("cannot make {}", dir.join(CONFIG).display())).map(|()| checked)
+}
+
+impl Init {
+    pub fn run(self) -> Result<()> {
+        let dir = std::path::absolute(&self.dir)?;
+        let layout = Config { state_dir: dir.clone(), ..Config::default() };
+        ensure!(!Authority::is_in(&layout.authority_dir()), "{} already holds a cluster", dir.display());
+        let main =
+            Partition { name: "main".into(), nodes: "ALL".into(), default: true, ..Partition::default() };
+        let config = Config {
+            cluster: self.cluster,
+            state_dir: ".".into(),
+            controller: Controller { address: self.address.clone(), ..Controller::default() },
+            nodes: vec![NodeGroup { names: self.nodes, ..NodeGroup::default() }],
+            partitions: vec![main],
+            ..Config::default()
+        };
+        write_config(&config, &dir)?;
+        let authority = Authority::create(&layout.authority_dir(), &config.cluster)?;
+        let token = authority.invite(Scope::Compute, None, std::time::SystemTime::now().into(), DAY);
+        Ok(write!(
+            std::io::stdout(),
+            "Start the controller:\n\n    musterd controller --config {}\n\n\
+             Then, within a day, run this as root on each node. Keep it secret.\n\n    {}\n\n\
+             Commands on this host need:\n\n    export {SOCKET_VARIABLE}={}\n",
+            quoted(&dir.join(CONFIG))?,
+            join_line(&self.address, &token, None)?,
+            quoted(&layout.controller_dir(Controller::NAME).join(SOCKET))?,
+        )?)
+    }
+}
+
+impl Join {
+    /// Not in the client, which cannot look up hosts.
+    pub fn run(self) -> Result<()> {
+        let token = if self.token == "-" { std::io::read_to_string(std::io::stdin())? } else { self.token };
+        let own =
+            nix::unistd::gethostname()?.to_string_lossy().split('.').next().unwrap_or_default().to_owned();
+        let (name, dir) = (self.name.unwrap_or(own), std::path::absolute(&self.dir)?);
+        ensure!(
+            Path::new(&name).file_name().is_some_and(|last| *last == *name),
+            "{name:?} cannot name a host"
+        );
+        let path = dir.join(CONFIG);
+        let present = path.exists().then(|| crate::read_config(&path)).transpose()?;
+        let layout = Config { state_dir: dir.clone(), ..Config::default() };
+        let folder = present.as_ref().unwrap_or(&layout).node_dir(&name);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let joined = runtime.block_on(muster_wire::join(&self.address, token.parse()?, &name, &folder));
+        let Joined { cluster, controllers, .. } =
+            joined.with_context(|| format!("cannot join {}", self.address))?;
+        let controller = match controllers.len() {
+            1 => Controller { address: self.address, ..Controller::default() },
+            _ => Controller { members: controllers, ..Controller::default() },
+        };
+        let config = Config { cluster, state_dir: ".".into(), controller, ..Config::default() };
+        match present {
+            None => drop(write_config(&config, &dir)?),
+            Some(Config { cluster, .. }) if cluster == config.cluster => {}
+            Some(Config { cluster, .. }) => {
+                bail!("{} is for cluster {cluster}; give another --dir", path.display())
+            }
+        }
+        Ok(write!(
+            std::io::stdout(),
+            "{name} has joined {}. Start it:\n\n    musterd node --config {} --name {name}\n\n\
+             Commands on this host need:\n\n    export {SOCKET_VARIABLE}={}\n",
+            config.cluster,
+            quoted(&path)?,
+            quoted(&folder.join(SOCKET))?,
+        )?)
+    }
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        let mut client = Client::from_env()?;
+        let text = match self {
+            Self::Invite { name, scope, valid } => {
+                let scope = Scope::named(&scope).context("there is no such scope")?;
+                let request = Request::Invite { scope, name: name.clone(), seconds: valid.0 };
+                let Reply::Invited(address, token) = settle(client.call(&request)?)? else {
+                    bail!("the controller answered another question")
+                };
+                join_line(&address, &token, name.as_deref())?
+            }
+            Self::Revoke { name } => {
+                settle(client.call(&Request::Revoke(name.clone()))?)?;
+                format!("{name} is shut out. Its jobs stay until it is set down or joins again.")
+            }
+        };
+        Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+}
