@@ -26,10 +26,10 @@ fn input_past_a_limit_is_refused_by_name_and_the_cluster_goes_on() {
         ("sbatch -w 'a[1-1000]b[1-1001]' --wrap true", "1000000"),
         ("sbatch -a 1-100001 --wrap true", "100001"),
         (&format!("sbatch -C '{deep}' --wrap true"), "16"),
-        ("{ echo '#!/bin/sh'; head -c 4194304 /dev/zero | tr '\\0' ':'; } > big; sbatch big", "4"),
+        ("{ echo '#!/bin/sh'; head -c 4194304 /dev/zero | tr '\\0' ':'; } > big; sbatch big", "4 MiB"),
         (
             "ulimit -s 65536; for n in {1..20}; do export V$n=$(printf %0120000d 1); done; sbatch --wrap true",
-            "2097152",
+            "2 MiB",
         ),
     ] {
         assert_contains(&cluster.fails(line), words);
