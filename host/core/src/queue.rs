@@ -26,6 +26,8 @@ pub struct Queue {
     pass_wanted: bool,
     /// Whether the last plan started a job.
     last_started: bool,
+    /// How many changes there were after a complete plan, if they only told of its starts.
+    echoes: Option<usize>,
 }
 
 /// Passes alternate with plans: the next is asked for only once [`Core::apply_plan`] has been called.
@@ -62,10 +64,12 @@ impl Core {
         }
         self.classes.follow(&mut self.cluster, &mut self.changes);
         let changed = self.changes.len() + self.queue.untold.len();
-        if !self.queue.pass_wanted && changed <= if self.queue.len == 0 { MAX_IDLE_CHANGES } else { 0 } {
+        let can_wait = changed <= if self.queue.len == 0 { MAX_IDLE_CHANGES } else { 0 }
+            || self.queue.echoes == Some(self.changes.len());
+        if can_wait && !self.queue.pass_wanted {
             return None;
         }
-        (self.queue.pass_under_way, self.queue.pass_wanted) = (true, false);
+        (self.queue.pass_under_way, self.queue.pass_wanted, self.queue.echoes) = (true, false, None);
         self.members.tell(&mut self.changes);
         let mut changes = std::mem::take(&mut self.changes);
         let untold = std::mem::take(&mut self.queue.untold);
@@ -83,8 +87,12 @@ impl Core {
         self.queue.waits = plan.waits.into_iter().map(|wait| (wait.job, wait)).collect();
         self.show_priorities(plan.priorities);
         self.classes.follow(&mut self.cluster, &mut self.changes);
+        let mut is_whole = plan.complete && plan.preemptions.is_empty() && plan.held.is_empty();
+        is_whole &= self.changes.is_empty() && self.queue.untold.is_empty();
+        let started = plan.starts.len();
         for start in plan.starts {
             if !self.start(&start) {
+                is_whole = false;
                 self.counts.stale_decisions += 1;
             }
         }
@@ -94,6 +102,11 @@ impl Core {
             }
         }
         self.hold_harmful(plan.held);
+        // A start may free a dependent job, or leave tasks of an array behind.
+        is_whole &= self.queue.untold.len() == started && self.queue.untold.values().all(Option::is_none);
+        is_whole &=
+            self.changes.iter().all(|change| matches!(change, Change::Running(_) | Change::ClassGone(_)));
+        self.queue.echoes = is_whole.then_some(self.changes.len());
     }
 
     /// None if an earlier decision of the same plan has taken the job out of its class.
@@ -155,6 +168,7 @@ impl Core {
         if old != queued {
             self.queue.len = self.queue.len + usize::from(queued.is_some()) - usize::from(old.is_some());
             self.queue.untold.insert(id, queued);
+            self.queue.echoes = None;
         }
     }
 }

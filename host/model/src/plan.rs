@@ -116,6 +116,8 @@ pub struct Plan {
     pub starts: Vec<Start>,
     pub preemptions: Vec<Preemption>,
     pub waits: Vec<Wait>,
+    /// It has all that can start, so its own starts call for no further pass.
+    pub complete: bool,
     pub priorities: Priorities,
     /// Jobs on which a plugin fails, with the reason.
     pub held: Vec<(JobId, String)>,

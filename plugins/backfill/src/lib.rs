@@ -105,6 +105,7 @@ impl Scheduler for Backfill {
                 self.booked.insert(job.id);
             }
         }
+        pass.conclude();
     }
 }
 

@@ -56,7 +56,8 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub(super) fn new(cluster: &'a mut Cluster, now: u64) -> Self {
         (cluster.timeline.now, cluster.timeline.effort) = (now, 0);
-        let plan = wit::Plan { starts: Vec::new(), preemptions: Vec::new(), waits: Vec::new() };
+        let plan =
+            wit::Plan { starts: Vec::new(), preemptions: Vec::new(), waits: Vec::new(), complete: false };
         let (dequeued, proposed, evicted) = Default::default();
         Self { cluster, cursor: Bound::Unbounded, plan, dequeued, proposed, evicted }
     }
@@ -195,6 +196,11 @@ impl<'a> Pass<'a> {
         if self.plan.waits.last().is_none_or(|last| last.job != job.id) {
             self.plan.waits.push(wit::Wait { job: job.id, reason, start });
         }
+    }
+
+    /// Says that every job which can start has, which spares the pass that would follow these starts.
+    pub fn conclude(&mut self) {
+        self.plan.complete = self.plan.starts.len() < MAX_STARTS;
     }
 
     /// What each part of a placement would use, and when, if it began at `start`.

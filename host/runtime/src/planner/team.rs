@@ -146,7 +146,7 @@ impl Team {
             start: wait.start.map(Timestamp::from_seconds),
         };
         let waits = proposal.waits.into_iter().take(mirror.queue.len()).map(wait).collect();
-        Ok(Plan { starts, preemptions, waits, ..Plan::default() })
+        Ok(Plan { starts, preemptions, waits, complete: proposal.complete, ..Plan::default() })
     }
 
     /// The keys and ranks given since this was last called.
