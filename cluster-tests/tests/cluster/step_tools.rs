@@ -5,7 +5,7 @@ use muster_model::RefusalCode;
 use muster_wire::relay::{self, Meeting};
 use muster_wire::{Client, FrameWriter, Reply, Request};
 use nix::sys::signal::Signal;
-use std::io::Read;
+use tokio::io::AsyncReadExt;
 
 #[test]
 fn sattach_shares_a_steps_streams_and_leaves_it_running() {
@@ -129,15 +129,10 @@ async fn a_caller_without_the_secret_is_told_nothing_and_disturbs_nothing() {
     let cluster = Cluster::small();
     let srun = cluster.start(&format!("exec srun sh -c 'echo $$ > up; {AWAIT_GATE}; echo intact'"));
     cluster.pid_in("up");
-    let mut stream =
-        relay::enter(place_of(&cluster, srun.pid()), nix::unistd::geteuid().into()).await.unwrap();
+    let mut stream = relay::enter(place_of(&cluster, srun.pid()), nix::unistd::geteuid().into()).unwrap();
     FrameWriter::new(&mut stream).send(&muster_step::Hello { secret: 0, helper: 0 }).await.unwrap();
-    let mut stream = stream.into_std().unwrap();
-    stream
-        .set_nonblocking(false)
-        .and_then(|()| stream.set_read_timeout(Some(std::time::Duration::from_secs(120))))
-        .unwrap();
-    assert_eq!(stream.read(&mut [0; 64]).unwrap(), 0);
+    let answer = tokio::time::timeout(std::time::Duration::from_secs(120), stream.read(&mut [0; 64])).await;
+    assert_eq!(answer.unwrap().unwrap(), 0);
     cluster.open_gate();
     assert_eq!(srun.finish(), (Some(0), "intact".into(), String::new()));
 }

@@ -13,7 +13,7 @@ use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::net::{UnixListener, UnixStream};
+
 use tokio::sync::{Semaphore, watch};
 
 /// What hosts with no certificate may have: this many connections, each for so long and so many bytes.
@@ -76,11 +76,11 @@ impl Front {
     }
 }
 
-pub async fn serve_local(listener: UnixListener, front: Arc<Front>) {
+pub async fn serve_local(listener: muster_wire::Listener, front: Arc<Front>) {
     callers::accept(listener, move |stream, visit| serve_client(stream, visit, front.clone())).await
 }
 
-async fn serve_client(mut stream: UnixStream, visit: Visit, front: Arc<Front>) -> Result<(), WireError> {
+async fn serve_client(stream: muster_wire::Stream, visit: Visit, front: Arc<Front>) -> Result<(), WireError> {
     let (reader, writer) = stream.split();
     let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer));
     while let Some((request, _counted)) = visit.request(&mut reader, &mut writer).await {

@@ -8,6 +8,7 @@ use muster_model::*;
 use muster_wire::{FrameWriter, Reply, StartStep, WireError};
 use std::sync::Arc;
 use tokio::io::AsyncWrite;
+use tokio::sync::oneshot;
 
 /// The outer error is the connection's. The inner result is the last reply.
 pub type Served = Result<Result<Reply, Refusal>, WireError>;
@@ -76,17 +77,21 @@ impl Service {
     ) -> Served {
         let (core, asked) = (&self.users.core, Arc::new((caller, request)));
         let mut has_waited = false;
-        let world = loop {
+        let (world, ends) = loop {
             let asked = asked.clone();
             let start = move |driver: &mut Driver| {
                 let (caller, StartStep { key, job, parts, payload }) = &*asked;
                 Ok(match driver.core.start_step(caller, job, *key, parts, payload)? {
-                    StepAnswer::Started(world) => Ok(world),
+                    StepAnswer::Started(world) => {
+                        let ends: Vec<_> =
+                            world.iter().filter_map(|step| driver.when_ended(step.id)).collect();
+                        Ok((world, ends))
+                    }
                     StepAnswer::Busy(id) => Err(driver.when_changed(id)),
                 })
             };
             match or_refuse!(core.ask(start).await.flatten()) {
-                Ok(world) => break world,
+                Ok(started) => break started,
                 Err(changed) => {
                     if !std::mem::replace(&mut has_waited, true) {
                         out.send(&Reply::Waiting).await?;
@@ -97,14 +102,19 @@ impl Service {
         };
         let ids: Vec<StepId> = world.iter().map(|step| step.id).collect();
         out.send(&Reply::StepStarted(world)).await?;
-        Ok(self.follow_step(ids).await)
+        Ok(self.await_ends(ids, ends).await)
     }
 
     pub(crate) async fn follow_step(&self, ids: Vec<StepId>) -> Result<Reply, Refusal> {
-        for &id in &ids {
-            if let Some(ended) = self.users.core.ask(move |driver| driver.when_ended(id)).await? {
-                let _ = ended.await;
-            }
+        let follow =
+            |driver: &mut Driver| (ids.iter().filter_map(|&id| driver.when_ended(id)).collect(), ids);
+        let (ends, ids) = self.users.core.ask(follow).await?;
+        self.await_ends(ids, ends).await
+    }
+
+    async fn await_ends(&self, ids: Vec<StepId>, ends: Vec<oneshot::Receiver<()>>) -> Result<Reply, Refusal> {
+        for ended in ends {
+            let _ = ended.await;
         }
         let ended = ids.into_iter().filter_map(|id| self.store.step(id).transpose());
         ended.collect::<Result<_, _>>().map(Reply::StepEnded).map_err(internal)

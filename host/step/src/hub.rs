@@ -7,8 +7,8 @@ use crate::link::{Link, Port};
 use crate::{FromHelper, Hello, Labels, Route, Stream, Ticket, ToHelper};
 use bytes::Bytes;
 use muster_model::{Exit, Step};
-use muster_wire::FrameReader;
 use muster_wire::relay::{self, Host, Meeting};
+use muster_wire::{FrameReader, Listener, Stream as Socket};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use std::collections::VecDeque;
@@ -20,8 +20,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, Take};
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::net::{UnixListener, UnixStream};
+
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
@@ -101,8 +100,7 @@ impl Venue {
         let shares = || world.iter().flat_map(|step| &step.nodes);
         let (links, ports): (Vec<_>, Vec<_>) = shares().map(|_| Link::new()).unzip();
         let (deliver, heard) = mpsc::channel(16);
-        self.listener.set_nonblocking(true)?;
-        tokio::spawn(accept(UnixListener::from_std(self.listener)?, self.ticket.secret, links, deliver));
+        tokio::spawn(accept(Listener::new(self.listener)?, self.ticket.secret, links, deliver));
 
         let Streams { input, input_route, output, error, label, only } = streams;
         let takes_input = |ranks: &[u32]| ranks.iter().any(|&rank| input_route.reaches_client(rank));
@@ -133,10 +131,10 @@ impl Hub {
     }
 }
 
-type Connection = (FrameReader<Take<OwnedReadHalf>>, OwnedWriteHalf);
+type Connection = (FrameReader<Take<Socket>>, Socket);
 
 async fn accept(
-    listener: UnixListener,
+    listener: Listener,
     secret: u128,
     links: Vec<Link<ToHelper>>,
     deliver: mpsc::Sender<(usize, FromHelper)>,
@@ -149,14 +147,14 @@ async fn accept(
     let doors: Arc<[_]> = links.into_iter().enumerate().map(serve).collect();
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(admit(stream, secret, doors.clone()))),
+            Ok(stream) => drop(tokio::spawn(admit(stream, secret, doors.clone()))),
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
-async fn admit(stream: UnixStream, secret: u128, doors: Arc<[mpsc::Sender<Connection>]>) -> Option<()> {
-    let (read, write) = stream.into_split();
+async fn admit(stream: Socket, secret: u128, doors: Arc<[mpsc::Sender<Connection>]>) -> Option<()> {
+    let (read, write) = stream.split();
     let mut reader = FrameReader::new(read.take(HELLO_BYTES));
     let hello: Hello = tokio::time::timeout(HELLO_PATIENCE, reader.read()).await.ok()?.ok()??;
     reader.get_mut().set_limit(u64::MAX);

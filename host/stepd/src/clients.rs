@@ -7,7 +7,7 @@ use muster_wire::{FrameReader, FrameWriter, Reply, Request, WireError, local, re
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use tokio::net::UnixStream;
+
 use tokio::sync::mpsc;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -91,7 +91,7 @@ impl Clients {
         let (mut last_seen, mut pause) = (Instant::now(), FIRST_PAUSE);
         while client.is_first || last_seen.elapsed() < ONLOOKER_PATIENCE {
             match self.dial(&ticket).await {
-                Ok(Ok(mut stream)) => {
+                Ok(Ok(stream)) => {
                     let (began, (read, write)) = (Instant::now(), stream.split());
                     let mut writer = FrameWriter::new(write);
                     if writer.send(&Hello { secret: ticket.secret, helper }).await.is_ok() {
@@ -114,11 +114,11 @@ impl Clients {
     async fn dial(
         &self,
         Ticket { meeting, always_relay, .. }: &Ticket,
-    ) -> Result<Result<UnixStream, Refusal>, WireError> {
+    ) -> Result<Result<muster_wire::Stream, Refusal>, WireError> {
         // Several daemons may share a machine. The place's name is random, so it is here only if the client is.
         let is_own_node = meeting.host.name == self.node;
         if is_own_node || !always_relay {
-            let entered = relay::enter(meeting.place, nix::unistd::geteuid().as_raw()).await;
+            let entered = relay::enter(meeting.place, nix::unistd::geteuid().as_raw());
             if is_own_node || entered.is_ok() {
                 return Ok(entered);
             }

@@ -3,7 +3,7 @@
 use crate::clients::{Clients, Heard};
 use crate::mpi::Mpi;
 use crate::seat;
-use crate::streams::{Inflow, non_blocking};
+use crate::streams::Inflow;
 use crate::system::{self, Reaped};
 use crate::tasks::{Starter, Task};
 use muster_model::{Exit, Step, StepShare, StopCause, Usage};
@@ -11,14 +11,14 @@ use muster_slurm::task_env;
 use muster_step::{
     Answer, Binding, Brief, FromHelper, Order, Payload, TIMED_OUT, ToHelper, Work, number_list, unpack,
 };
-use muster_wire::{FrameReader, FrameWriter};
+use muster_wire::{FrameReader, FrameWriter, Stream};
 use nix::unistd::Pid;
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use tokio::net::UnixStream;
+
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -51,7 +51,7 @@ struct Helper<'a> {
 struct Lasting {
     children: Signal,
     term: Signal,
-    orders: FrameReader<UnixStream>,
+    orders: FrameReader<Stream>,
     mpi: Mpi,
 }
 
@@ -60,8 +60,7 @@ pub async fn serve(pmi_slot: OwnedFd) -> io::Result<()> {
     let (children, term) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
     // Caught and dropped: the terminal that it makes for a task sends this as it closes.
     let _hangup = signal(SignalKind::hangup())?;
-    let orders = non_blocking(io::stdin().as_fd().try_clone_to_owned()?)?;
-    let orders = FrameReader::new(UnixStream::from_std(orders.into())?);
+    let orders = FrameReader::new(Stream::new(io::stdin().as_fd().try_clone_to_owned()?.into())?);
     let mut lasting = Lasting { children, term, orders, mpi: Mpi::new(pmi_slot) };
     while let Some(order) = lasting.orders.read().await.map_err(io::Error::other)? {
         // Any other order was for a step that has ended.

@@ -125,7 +125,7 @@ impl Inflow {
     }
 }
 
-pub fn non_blocking(file: OwnedFd) -> io::Result<OwnedFd> {
+fn non_blocking(file: OwnedFd) -> io::Result<OwnedFd> {
     nix::fcntl::fcntl(&file, nix::fcntl::FcntlArg::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK))?;
     Ok(file)
 }

@@ -1,15 +1,15 @@
 //! Who is calling on a local socket, and each user's share of the daemon's files and memory.
 
 use crate::frame::MAX_FRAME_BYTES;
-use crate::{FrameReader, FrameWriter, Reply, Request, WireError};
+use crate::{FrameReader, FrameWriter, Listener, Reply, Request, Stream, WireError};
 use muster_model::{RefusalCode, User};
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const NAME_LIFETIME: Duration = Duration::from_secs(60);
@@ -43,15 +43,15 @@ struct Callers {
 
 /// Runs `serve` in a task of its own for each connection.
 pub async fn accept<F: Future<Output = Result<(), WireError>> + Send>(
-    listener: UnixListener,
-    serve: impl Fn(UnixStream, Visit) -> F + Send + Sync + 'static,
+    listener: Listener,
+    serve: impl Fn(Stream, Visit) -> F + Send + Sync + 'static,
 ) {
     let max_connections = MAX_CONNECTIONS.min(allow_files() / 2) as usize;
     let shared = Arc::new((Callers { tabs: Mutex::default(), max_connections }, serve));
     loop {
         let shared = shared.clone();
         match listener.accept().await {
-            Ok((mut stream, _)) => drop(tokio::spawn(async move {
+            Ok(mut stream) => drop(tokio::spawn(async move {
                 match shared.0.admit(&mut stream).await? {
                     Some(visit) => shared.1(stream, visit).await,
                     None => Ok(()),
@@ -70,15 +70,15 @@ fn allow_files() -> u64 {
 }
 
 impl Callers {
-    async fn admit(&self, stream: &mut UnixStream) -> Result<Option<Visit>, WireError> {
-        let caller = stream.peer_cred()?;
+    async fn admit(&self, stream: &mut Stream) -> Result<Option<Visit>, WireError> {
+        let caller = stream.peer()?;
         let (uid, gid, tab) = (caller.uid(), caller.gid(), self.tab(caller.uid()));
         // The table holds one too.
         if Arc::strong_count(&tab) - 1 <= self.max_connections {
             return Ok(Some(Visit { user: User { uid, gid, name: tab.name(uid).await? }, tab }));
         }
         drop(tab);
-        let _ = tokio::time::timeout(HEARING, stream.readable()).await;
+        let _ = tokio::time::timeout(HEARING, stream.read_u8()).await;
         let detail = format!(
             "{} of your commands are connected to this host, which is the limit",
             self.max_connections
@@ -143,7 +143,8 @@ mod tests {
     async fn the_kernel_names_the_caller_and_one_connection_too_many_is_refused_by_name() {
         let callers = Callers { tabs: Mutex::default(), max_connections: 2 };
         let connect = async || {
-            let (client, mut daemon) = UnixStream::pair().unwrap();
+            let (client, daemon) = std::os::unix::net::UnixStream::pair().unwrap();
+            let [client, mut daemon] = [client, daemon].map(|end| Stream::new(end).unwrap());
             (callers.admit(&mut daemon).await.unwrap(), client)
         };
         let (first, _second, (third, refused)) =

@@ -138,7 +138,7 @@ impl Client {
         loop {
             let exchange = async {
                 let kept = self.stream.take().filter(|_| !self.replies_due);
-                let mut stream = local::for_runtime(kept.map_or_else(|| self.connect(), Ok)?)?;
+                let mut stream = crate::Stream::new(kept.map_or_else(|| self.connect(), Ok)?)?;
                 FrameWriter::new(&mut stream).send(&request).await?;
                 let mut replies = FrameReader::new(stream);
                 loop {

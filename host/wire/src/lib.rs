@@ -17,6 +17,7 @@ mod join;
 mod node_message;
 mod pieces;
 mod plugin_message;
+mod stream;
 
 pub use authority::Authority;
 pub use client::{Client, ClientError, SOCKET_VARIABLE};
@@ -29,6 +30,7 @@ pub use local::SOCKET;
 pub use node_message::*;
 pub use pieces::Pieces;
 pub use plugin_message::*;
+pub use stream::{Listener, Stream};
 
 /// Rises when a change is more than a new field with a default. Every frame carries it.
 pub const PROTOCOL_VERSION: u8 = 1;

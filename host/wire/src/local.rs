@@ -1,5 +1,6 @@
 //! The unix socket on which a host serves its own users.
 
+use crate::{Listener, Stream};
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 
@@ -7,8 +8,8 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use tokio::net::{UnixListener, UnixStream};
 
 /// The socket's file name in a host's state folder.
 pub const SOCKET: &str = "muster.sock";
@@ -17,12 +18,12 @@ pub const SOCKET: &str = "muster.sock";
 const MAX_ADDRESS_BYTES: usize = 107;
 
 /// Listens for any user, in place of whatever socket was there. The caller holds the folder's lock.
-pub fn bind(path: &Path) -> io::Result<UnixListener> {
+pub fn bind(path: &Path) -> io::Result<Listener> {
     bind_with_mode(path, 0o666)
 }
 
 /// As [`bind`], for those whom `mode` lets write.
-pub fn bind_with_mode(path: &Path, mode: u32) -> io::Result<UnixListener> {
+pub fn bind_with_mode(path: &Path, mode: u32) -> io::Result<Listener> {
     // Renamed into place, so that no caller finds it missing or with the wrong mode.
     let fresh = path.with_extension("new");
     match fs::remove_file(&fresh) {
@@ -32,22 +33,17 @@ pub fn bind_with_mode(path: &Path, mode: u32) -> io::Result<UnixListener> {
     let listener = with_address(&fresh, |address| UnixListener::bind(address))?;
     fs::set_permissions(&fresh, Permissions::from_mode(mode))?;
     fs::rename(&fresh, path)?;
-    Ok(listener)
+    Listener::new(listener)
 }
 
 /// Connects to a socket, however long its path.
-pub fn connect(path: &Path) -> io::Result<std::os::unix::net::UnixStream> {
-    with_address(path, |address| std::os::unix::net::UnixStream::connect(address))
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
+    with_address(path, |address| UnixStream::connect(address))
 }
 
 /// As [`connect`], for use in a runtime.
-pub fn connect_async(path: &Path) -> io::Result<UnixStream> {
-    for_runtime(connect(path)?)
-}
-
-pub fn for_runtime(stream: std::os::unix::net::UnixStream) -> io::Result<UnixStream> {
-    stream.set_nonblocking(true)?;
-    UnixStream::from_std(stream)
+pub fn connect_async(path: &Path) -> io::Result<Stream> {
+    Stream::new(connect(path)?)
 }
 
 /// A path that is too long for a socket address is reached through a handle on its folder.

@@ -4,18 +4,21 @@
 //! to dial that. The daemons keep no record of either, so a restart costs only the open streams, and each
 //! has the kernel confirm that its end belongs to the same user.
 
-use crate::{Credentials, FrameReader, FrameWriter, Opening, Reply, Scope, WireError, quic};
+use crate::{Credentials, FrameReader, FrameWriter, Opening, Reply, Scope, Stream, WireError, quic};
 use muster_model::{Refusal, RefusalCode};
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 use quinn::{Connection, RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader, copy_buf};
-use tokio::net::UnixStream;
+
 use tokio::sync::OnceCell;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -42,13 +45,22 @@ pub fn listen(place: u128) -> io::Result<UnixListener> {
 }
 
 /// Connects to a place on this host, if this user listens there. Any refusal but `Unavailable` is final.
-pub async fn enter(place: u128, uid: u32) -> Result<UnixStream, Refusal> {
-    let stream = UnixStream::connect(format!("\0{}", socket_name(place))).await;
-    let stream = stream.map_err(|error| match error.kind() {
-        io::ErrorKind::ConnectionRefused => RefusalCode::AlreadyFinished.because("nobody is listening"),
-        _ => away(error),
-    })?;
-    let is_theirs = stream.peer_cred().map_err(away)?.uid() == uid;
+pub fn enter(place: u128, uid: u32) -> Result<Stream, Refusal> {
+    let open = || {
+        // A listener that accepts nobody must not hold up a daemon.
+        let own = socket(
+            AddressFamily::Unix,
+            SockType::Stream,
+            SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
+            None,
+        )?;
+        connect(own.as_raw_fd(), &UnixAddr::new_abstract(socket_name(place).as_bytes())?).map(|()| own)
+    };
+    let stream = match open() {
+        Err(Errno::ECONNREFUSED) => return Err(RefusalCode::AlreadyFinished.because("nobody is listening")),
+        opened => Stream::new(opened.map_err(away)?.into()).map_err(away)?,
+    };
+    let is_theirs = stream.peer().map_err(away)?.uid() == uid;
     is_theirs.then_some(stream).ok_or_else(|| RefusalCode::AccessDenied.because("another user is listening"))
 }
 
@@ -67,7 +79,7 @@ pub async fn receive(
     mut from_peer: FrameReader<RecvStream>,
     mut to_peer: FrameWriter<SendStream>,
 ) -> Result<(), WireError> {
-    let mut stream = match enter(place, uid).await {
+    let stream = match enter(place, uid) {
         Ok(stream) => stream,
         Err(refusal) => return to_peer.send(&Reply::Refused(refusal)).await,
     };

@@ -4,11 +4,10 @@ use muster_model::RefusalCode;
 use muster_wire::callers::{self, Visit};
 use muster_wire::leader::pass_on;
 use muster_wire::relay::Relay;
-use muster_wire::{FrameReader, FrameWriter, Reply, Request, WireError};
+use muster_wire::{FrameReader, FrameWriter, Listener, Reply, Request, Stream, WireError};
 use quinn::Connection;
 use std::sync::Arc;
 
-use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot, watch};
 
 type Online = watch::Receiver<Option<Connection>>;
@@ -20,19 +19,14 @@ pub struct Adoption {
     pub reply: oneshot::Sender<Reply>,
 }
 
-pub async fn serve(
-    listener: UnixListener,
-    online: Online,
-    relay: Arc<Relay>,
-    adoptions: mpsc::Sender<Adoption>,
-) {
+pub async fn serve(listener: Listener, online: Online, relay: Arc<Relay>, adoptions: mpsc::Sender<Adoption>) {
     let serve =
         move |stream, visit| serve_client(stream, visit, online.clone(), relay.clone(), adoptions.clone());
     callers::accept(listener, serve).await
 }
 
 async fn serve_client(
-    mut stream: UnixStream,
+    stream: Stream,
     visit: Visit,
     online: Online,
     relay: Arc<Relay>,

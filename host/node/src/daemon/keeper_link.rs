@@ -2,13 +2,13 @@
 
 use crate::error::{Doing, NodeError};
 use crate::keeper::protocol::{FRAMING, FromKeeper, Kept, SOCKET};
-use muster_wire::{FrameReader, FrameWriter, WireError, local, lock};
+use muster_wire::{FrameReader, FrameWriter, Stream, WireError, local, lock};
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+
 use tokio::task::JoinHandle;
 
 const LOG: &str = "keeper.log";
@@ -17,8 +17,8 @@ const MOST_STARTS: u32 = 3;
 
 pub struct KeeperLink {
     pub id: u64,
-    pub reader: FrameReader<OwnedReadHalf>,
-    pub writer: FrameWriter<OwnedWriteHalf>,
+    pub reader: FrameReader<Stream>,
+    pub writer: FrameWriter<Stream>,
 }
 
 impl KeeperLink {
@@ -47,7 +47,7 @@ impl KeeperLink {
     }
 
     async fn greet(folder: &Path) -> Result<Option<(Self, Vec<Kept>)>, WireError> {
-        let (read, write) = local::connect_async(&folder.join(SOCKET))?.into_split();
+        let (read, write) = local::connect_async(&folder.join(SOCKET))?.split();
         let (mut reader, mut runs) = (FRAMING.reader(read), Vec::new());
         loop {
             match reader.read().await? {

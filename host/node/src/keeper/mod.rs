@@ -17,7 +17,7 @@ use crate::error::{Doing, NodeError};
 use crate::until_flushed;
 use jobs::Jobs;
 use muster_wire::lock::{self, Lock, LockError};
-use muster_wire::{FrameReader, FrameWriter, WireError, local};
+use muster_wire::{FrameReader, FrameWriter, Stream, WireError, local};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use processes::Orphans;
@@ -25,7 +25,7 @@ use protocol::{FRAMING, FromKeeper};
 use signals::Signals;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
 
@@ -94,7 +94,7 @@ async fn serve(folder: &Path, lock: &Lock, signals: SignalFd) -> Result<(), Node
     let signals = Signals::watch(signals).doing("watch signals")?;
     let listener =
         local::bind_with_mode(&folder.join(protocol::SOCKET), 0o600).doing("bind the keeper's socket")?;
-    let (mut reader, mut writer) = (None, None::<FrameWriter<OwnedWriteHalf>>);
+    let (mut reader, mut writer) = (None, None::<FrameWriter<Stream>>);
     let (mut settle, mut tidy) = (interval(SETTLE_EVERY), interval(TIDY_EVERY));
     settle.set_missed_tick_behavior(MissedTickBehavior::Delay);
     tracing::info!("keeper {id:x} is ready");
@@ -128,7 +128,7 @@ async fn serve(folder: &Path, lock: &Lock, signals: SignalFd) -> Result<(), Node
             },
             // Only once all that the last daemon sent has been read, so the next one is told of every run.
             accepted = listener.accept(), if reader.is_none() => {
-                let (read, write) = accepted.doing("accept a daemon")?.0.into_split();
+                let (read, write) = accepted.doing("accept a daemon")?.split();
                 reader = Some(FRAMING.reader(read));
                 let writer = writer.insert(FRAMING.writer(write));
                 for message in jobs.kept().map(FromKeeper::Kept).chain([FromKeeper::Ready { id }]) {
@@ -143,7 +143,7 @@ async fn serve(folder: &Path, lock: &Lock, signals: SignalFd) -> Result<(), Node
 }
 
 /// Acts on all that the daemon has sent, and says whether it is still there.
-async fn listen(reader: Option<&mut FrameReader<OwnedReadHalf>>, jobs: &mut Jobs) -> Result<bool, WireError> {
+async fn listen(reader: Option<&mut FrameReader<Stream>>, jobs: &mut Jobs) -> Result<bool, WireError> {
     let Some(reader) = reader else { return std::future::pending().await };
     let Some(first) = reader.read().await? else { return Ok(false) };
     jobs.on_message(first);

@@ -13,13 +13,13 @@ use crate::keeper::signals;
 use bytes::Bytes;
 use muster_model::{Mount, RunEnd, RunId, Usage};
 use muster_step::Answer;
-use muster_wire::FrameReader;
+use muster_wire::{FrameReader, Stream};
 use nix::unistd::Pid;
 use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
+
 use tokio::sync::mpsc::{self, UnboundedSender};
 
 const SPARE_LIFETIME: Duration = Duration::from_millis(250);
@@ -84,8 +84,7 @@ impl Jobs {
         let (orders, unwritten) = mpsc::channel(MAX_UNREAD_ORDERS);
         let connect = || {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-            ours.set_nonblocking(true)?;
-            tokio::spawn(converse(UnixStream::from_std(ours)?, unwritten, self.events.clone()));
+            tokio::spawn(converse(Stream::new(ours)?, unwritten, self.events.clone()));
             Ok(Kind::Helper { program, input: Some(theirs.into()).into(), mounts })
         };
         let kind =
@@ -143,7 +142,7 @@ fn kill(helper: Option<Pid>) {
 
 /// Ends when the helper does, or says something that makes no sense.
 async fn converse(
-    mut socket: UnixStream,
+    socket: Stream,
     mut orders: mpsc::Receiver<(Bytes, Option<Key>)>,
     events: UnboundedSender<Event>,
 ) -> Option<()> {
