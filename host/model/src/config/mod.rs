@@ -1,13 +1,17 @@
 //! `muster.toml`: the one file that describes a cluster.
 
 mod check;
+mod flaws;
 mod nodes;
 mod plugin;
+mod reading;
 mod units;
+mod web;
 
-pub use check::ConfigError;
 pub use nodes::*;
 pub use plugin::{PluginConfig, PluginEdits};
+pub use reading::{ConfigError, MAX_CONFIG_BYTES, Mistake};
+pub use web::Web;
 
 use crate::{TimeLimit, is_default};
 use serde::{Deserialize, Serialize};
@@ -23,6 +27,8 @@ pub struct Config {
     /// A relative path starts from the folder of this file.
     pub state_dir: PathBuf,
     pub controller: Controller,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub web: Web,
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: Settings,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
