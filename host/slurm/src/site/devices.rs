@@ -17,7 +17,8 @@ struct Entry {
 }
 
 impl Devices {
-    pub fn read(lines: &[Line], notes: &mut Notes) -> Result<Self, SiteError> {
+    /// Only real nodes have the devices' files.
+    pub fn read(lines: &[Line], is_real: bool, notes: &mut Notes) -> Result<Self, SiteError> {
         let mut entries = Vec::new();
         for line in lines {
             let (mut nodes, mut name, mut model, mut count, mut files) = (None, None, None, None, Vec::new());
@@ -35,7 +36,10 @@ impl Devices {
             let count = count.unwrap_or(files.len().max(1) as u64);
             let index = |file: &String| file.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
             let indices = files.iter().filter_map(index).collect();
-            let gres = DeclaredGres { name, model, count, indices, files: Vec::new() };
+            // A GPU's files are found, and its shares have none of their own.
+            let keeps_files = is_real && !["gpu", "mps", "shard"].contains(&&*name);
+            files.retain(|_| keeps_files);
+            let gres = DeclaredGres { name, model, count, indices, files };
             entries.push(Entry { place: line.head().place.clone(), nodes, gres });
         }
         Ok(Self(entries))
@@ -76,6 +80,7 @@ impl Devices {
         }
         // Numbers name devices only where each has its own: shares of one GPU, or /dev/null, do not.
         let mut seen = HashSet::new();
+        all.iter_mut().filter(|gres| gres.check_files().is_err()).for_each(|gres| gres.files.clear());
         for DeclaredGres { name, count, indices, .. } in &mut all {
             if indices.len() as u64 != *count
                 || !indices.iter().all(|&index| seen.insert((name.clone(), index)))
@@ -92,6 +97,7 @@ fn merge(all: &mut Vec<DeclaredGres>, new: DeclaredGres) {
         Some(old) => {
             old.count = old.count.saturating_add(new.count);
             old.indices.extend(new.indices);
+            old.files.extend(new.files);
         }
         None => all.push(new),
     }

@@ -1,13 +1,13 @@
 //! The settings of the whole cluster.
 
-use super::lines::{Line, Setting};
+use super::lines::Setting;
 use super::{Notes, SiteError};
 use crate::spelling::{gres, items, number, size, yes_or_no};
 use muster_model::config::Config;
 
 /// Gives whether every job takes whole nodes.
 pub fn read<'a>(
-    lines: impl Iterator<Item = &'a Line>,
+    given: impl Iterator<Item = &'a Setting>,
     config: &mut Config,
     policy: &mut super::policy::Policy,
     notes: &mut Notes,
@@ -15,7 +15,7 @@ pub fn read<'a>(
     let (mut whole_nodes, mut defaults) = (false, JobDefaults::default());
     let settings = &mut config.settings;
     config.cluster = "cluster".into();
-    for setting in lines.flat_map(Line::all) {
+    for setting in given {
         let value = setting.value.to_ascii_lowercase();
         match &*setting.key.to_ascii_lowercase() {
             "clustername" => config.cluster = value,
@@ -45,14 +45,17 @@ pub fn read<'a>(
                 }
             }
             "schedulerparameters" => {
-                if let Some(seconds) = items(&value).find_map(|item| item.strip_prefix("max_switch_wait=")) {
-                    settings.max_switch_wait_seconds = setting.read(|_| number(seconds))?;
+                for item in items(&value) {
+                    match item.strip_prefix("max_switch_wait=") {
+                        Some(seconds) => {
+                            settings.max_switch_wait_seconds = setting.read(|_| number(seconds))?
+                        }
+                        None => notes
+                            .add(&setting.place, format!("{item} of {} is not carried over", setting.key)),
+                    }
                 }
-                notes.add(
-                    &setting.place,
-                    format!("{} is not carried over, but for max_switch_wait", setting.key),
-                );
             }
+            "schedulertype" if value.ends_with("backfill") => {}
             // The nodes and topology.conf say the same.
             "grestypes" => {}
             "topologyplugin" if value.ends_with("tree") => {}

@@ -1,5 +1,5 @@
 use super::*;
-use muster_model::{TimeLimit, hostlist};
+use muster_model::TimeLimit;
 
 fn site(files: &[(&str, &str)]) -> Result<Site, SiteError> {
     let dir = tempfile::tempdir().unwrap();
@@ -67,16 +67,61 @@ fn a_mistake_is_refused_with_its_line() {
     }
 }
 
-/// `MUSTER_SITES` names a folder of sites, and `FOLDER.tsv` has each one's counts of nodes and partitions.
+fn imported(files: &[(&str, &str)]) -> Site {
+    let dir = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+    let (text, notes) = import(dir.path()).unwrap();
+    Site { config: Config::parse(&text, Path::new("/")).unwrap(), notes }
+}
+
 #[test]
-fn real_sites_are_read_with_the_right_counts() {
-    let Some(sites) = std::env::var_os("MUSTER_SITES").map(PathBuf::from) else {
-        return eprintln!("skipped: MUSTER_SITES names no folder of real sites");
-    };
-    for row in std::fs::read_to_string(sites.with_extension("tsv")).unwrap().lines().skip(1) {
-        let name = row.split('\t').next().unwrap();
-        let Config { nodes, partitions, .. } = read(&sites.join(name)).unwrap().config;
-        let nodes: usize = nodes.iter().map(|group| hostlist::expand(&group.names).unwrap().len()).sum();
-        assert_eq!(format!("{name}\t{nodes}\t{}", partitions.len()), row);
+fn an_import_is_for_the_sites_own_machines() {
+    let main = "SlurmctldHost=head(10.0.0.1)\nSlurmctldHost=spare\nProlog=/etc/pro\nEpilog=/etc/epi.d/*\nAuthType=auth/munge\n\
+        AccountingStorageEnforce=limits\nSlurmdTimeout=60\nNodeName=n[1-2] CPUs=8 RealMemory=100 Gres=fpga:2\n\
+        PartitionName=a Nodes=ALL TRESBillingWeights=CPU=2\nPartitionName=b Nodes=n1";
+    let site = imported(&[("slurm.conf", main), ("gres.conf", "Name=fpga File=/dev/fpga[0-1]")]);
+    let Config { controller, settings, nodes, partitions, plugins, .. } = &site.config;
+    assert_eq!(
+        (&*controller.address, settings.require_account, settings.node_timeout_seconds),
+        ("10.0.0.1:7700", true, 60)
+    );
+    assert_eq!((nodes[0].emulate, &nodes[0].gres[0].files[1]), (None, &"/dev/fpga1".into()));
+    assert_eq!((partitions[0].billing_weights["cpu"], &*partitions[1].nodes), (2.0, "n1"));
+    assert_eq!(
+        serde_json::json!(plugins["scripts"]),
+        serde_json::json!({ "grants": ["program=/etc/pro"], "settings": { "prolog": ["/etc/pro"] } })
+    );
+    for words in
+        ["line 2: the backup controller spare", "line 4: Epilog /etc/epi.d/* is not", "need no munge"]
+    {
+        assert!(noted(&site, words), "{words}: {:?}", site.notes);
+    }
+}
+
+#[test]
+fn jobs_are_confined_if_the_site_confined_them() {
+    for (plugin, file, confined, words) in [
+        (
+            "task/cgroup",
+            Some("constraincores = yes\r\nConstrainDevices=yes"),
+            true,
+            "unlike at the site: memory, swap",
+        ),
+        ("task/cgroup", None, true, "there is no cgroup.conf"),
+        ("task/affinity", Some("ConstrainCores=yes"), false, "TaskPlugin lacks task/cgroup"),
+        (
+            "task/cgroup",
+            Some("ConstrainCores=no\nMaxRAMPercent=40"),
+            false,
+            "cgroup.conf line 2: MaxRAMPercent is not",
+        ),
+        ("task/cgroup", Some("ConstrainCores=yesplease"), false, "neither yes nor no"),
+    ] {
+        let main = format!("TaskPlugin={plugin}\nNodeName=n");
+        let site = imported(&Vec::from_iter(
+            [("slurm.conf", &*main)].into_iter().chain(file.map(|it| ("cgroup.conf", it))),
+        ));
+        assert_eq!(site.config.nodes[0].is_confined(), confined, "{file:?}");
+        assert!(noted(&site, words), "{words}: {:?}", site.notes);
     }
 }
