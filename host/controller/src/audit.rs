@@ -15,7 +15,12 @@ const FILE: &str = "audit.log";
 pub fn describe(request: &Request) -> Option<Value> {
     match request {
         Request::Plugin(PluginRequest::Change(change)) => Some(json!({ "Plugin": without_settings(change) })),
-        Request::Act { .. }
+        // Its text may hold plugins' secrets.
+        Request::ApplyConfig(text) => {
+            Some(json!({ "ApplyConfig": muster_model::Digest::of(text.as_bytes()).to_string() }))
+        }
+        Request::Token(muster_wire::TokenRequest::Issue { .. } | muster_wire::TokenRequest::Revoke(_))
+        | Request::Act { .. }
         | Request::UpdateNodes(_)
         | Request::UpdatePartition(_)
         | Request::UpdateAccounts(_)

@@ -8,6 +8,7 @@ use crate::events::Events;
 use crate::now;
 use crate::planning::Planning;
 use crate::plugins::Users;
+use crate::search::Watchers;
 use crate::sessions::Sessions;
 use crate::worker::{Task, Worker, stopping};
 use muster_core::{Core, Effect, Past};
@@ -98,6 +99,7 @@ impl Handle {
 pub struct Driver {
     pub core: Core,
     pub sessions: Sessions,
+    pub watchers: Watchers,
     pub waiters: FxHashMap<JobId, Vec<oneshot::Sender<Exit>>>,
     followers: FxHashMap<JobId, Vec<oneshot::Sender<()>>>,
     step_followers: FxHashMap<StepId, Vec<oneshot::Sender<()>>>,
@@ -132,6 +134,7 @@ impl Driver {
         let mut driver = Self {
             core,
             sessions: Sessions::default(),
+            watchers: Watchers::default(),
             waiters: FxHashMap::default(),
             followers: FxHashMap::default(),
             step_followers: FxHashMap::default(),
@@ -213,7 +216,9 @@ impl Driver {
     fn commit(&mut self) -> Result<(), ControllerError> {
         self.failure.take().map_or(Ok(()), Err)?;
         let (began, mut group) = (Instant::now(), std::mem::take(&mut self.expired));
-        group.append(Store::encode(self.core.take_writes())?);
+        let writes = self.core.take_writes();
+        self.after_commit.extend(self.watchers.news(&self.core, &writes));
+        group.append(Store::encode(writes)?);
         let has_writes = !group.is_empty();
         self.disk.look();
         match &self.leadership {

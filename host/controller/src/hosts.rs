@@ -78,7 +78,7 @@ async fn serve_client(
     callers: Arc<Callers>,
     front: Arc<Front>,
 ) -> Result<(), WireError> {
-    let caller = callers.identify(&stream).await?;
+    let mut caller = callers.identify(&stream).await?;
     let (reader, writer) = stream.split();
     let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer));
     loop {
@@ -87,6 +87,9 @@ async fn serve_client(
                 return front.relay.dial(meeting, caller.uid, &mut reader, &mut writer).await;
             }
             Ok(Some(Request::Here)) => writer.send(&front.relay.here()).await?,
+            Ok(Some(Request::ActFor(user))) => {
+                writer.send(&crate::tokens::act_for(&mut caller, user)).await?
+            }
             Ok(Some(request)) => {
                 // A client sends nothing while it waits, so anything to read means that it has gone.
                 let gone = async {
@@ -197,6 +200,11 @@ async fn serve_as_leader(
             Ok(())
         }
         Opening::Forward { caller, request } => {
+            // A token would outlast the job for whose sake a compute node may speak for its owner.
+            if peer.scope == Scope::Compute && matches!(request, Request::Token(_)) {
+                let refusal = RefusalCode::AccessDenied.because("tokens are not to be had on a compute node");
+                return writer.send(&Reply::Refused(refusal)).await;
+            }
             if !is_public(&request)
                 && let Err(refusal) = vouch(&service, peer, caller.clone()).await
             {
@@ -220,6 +228,8 @@ fn is_public(request: &Request) -> bool {
         request,
         Jobs(_)
             | BriefJobs(_)
+            | Find(_)
+            | Watch
             | Steps(_)
             | FollowStep(_)
             | History(_)

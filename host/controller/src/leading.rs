@@ -76,6 +76,7 @@ fn config_in_force(own: &Own, is_one_of_several: bool) -> Result<(Config, String
                 );
             }
             (config.state_dir, config.controller.listen) = (file.state_dir, file.controller.listen);
+            config.web = file.web;
         }
         Err(error) => tracing::warn!("{error}"),
     }

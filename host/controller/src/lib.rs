@@ -18,9 +18,12 @@ mod leading;
 mod listing;
 mod planning;
 mod plugins;
+mod reconfigure;
 mod requests;
+mod search;
 mod sessions;
 mod steps;
+mod tokens;
 mod worker;
 
 use hosts::Front;

@@ -23,7 +23,7 @@ pub async fn queue(
     filter: JobFilter,
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
 ) -> Served {
-    send_rows(or_refuse!(core.ask(move |driver| driver.core.list(&filter)).await.flatten()), out).await
+    send_rows(&or_refuse!(core.ask(move |driver| driver.core.list(&filter)).await.flatten()), out).await
 }
 
 pub async fn brief_queue(
@@ -35,10 +35,10 @@ pub async fn brief_queue(
     for page in pages {
         send(&Reply::Brief(page), out).await?;
     }
-    send_rows(rows, out).await
+    send_rows(&rows, out).await
 }
 
-async fn send_rows(rows: Vec<Row>, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Served {
+pub async fn send_rows(rows: &[Row], out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Served {
     for rows in rows.chunks(PAGE_JOBS) {
         send_page(JobPage::new(now(), rows.iter().map(|row| (row.to_job(), row.spec.clone()))), out).await?;
     }

@@ -3,7 +3,7 @@
 use crate::driver::Driver;
 use crate::plugins::{Plugins, Users};
 use crate::worker::stopping;
-use crate::{listing, read_config};
+use crate::{listing, search};
 use muster_core::{Answer, Waited};
 use muster_model::*;
 use muster_store::Store;
@@ -44,6 +44,11 @@ impl Service {
         let reply = match request {
             Request::Jobs(filter) => listing::queue(core, filter, out).await?,
             Request::BriefJobs(filter) => listing::brief_queue(core, filter, out).await?,
+            Request::Find(wanted) => search::find(core, *wanted, out).await?,
+            Request::Watch => tokio::select! {
+                ended = search::watch(core, out) => ended?,
+                _ = gone => return Ok(()),
+            },
             Request::History(filter) => listing::history(core, &self.store, filter, out).await?,
             Request::Wait(job) => tokio::select! {
                 exit = self.wait(job) => exit.map(Reply::Ended),
@@ -107,6 +112,12 @@ impl Service {
             Request::Estimate => self.estimate().await.map(|()| Reply::Done),
             Request::Why(job) => self.why(job).await.map(|why| Reply::Why(Box::new(why))),
             Request::Reconfigure => self.as_admin(caller, Self::reconfigure).await,
+            Request::ApplyConfig(text) => {
+                self.as_admin(caller, |service, caller| service.apply_config(caller, text)).await
+            }
+            Request::ShowConfig => self.as_admin(caller, |service, _| service.show_config()).await,
+            Request::Token(request) => self.token(caller, request).await,
+            Request::ActFor(_) => Err(RefusalCode::Invalid.because("this socket is not a controller's")),
             Request::Diagnostics { reset } => {
                 let read = move |Driver { core, .. }: &mut Driver| {
                     reset.then(|| core.require_admin(&caller)).transpose()?;
@@ -236,24 +247,6 @@ impl Service {
             self.users.core.ask(move |driver| driver.core.require_admin(&caller).map(|()| caller)).await??;
         let service = self.clone();
         tokio::task::spawn_blocking(move || work(&service, &caller)).await.map_err(internal)?
-    }
-
-    fn reconfigure(&self, caller: &User) -> Result<Reply, Refusal> {
-        let (config, text) = read_config(&self.own.config_path)
-            .map_err(|error| RefusalCode::Invalid.because(error.to_string()))?;
-        let core = &self.users.core;
-        let config = core.ask_blocking(|driver| driver.core.check_config(&config).map(|()| config))??;
-        self.plugins.configure(caller, config.plugins.clone())?;
-        let members = config.controller.all();
-        let applied = done(core.ask_blocking(|Driver { core, sessions, .. }| {
-            // Again, since a job may have started meanwhile on a node that is to go.
-            core.check_config(&config)?;
-            core.reconfigure(config);
-            core.save(record::Write::Config(text));
-            sessions.follow(core);
-            Ok(())
-        }));
-        applied.inspect(|_| drop(self.members.send_replace(members)))
     }
 }
 

@@ -217,11 +217,11 @@ impl Core {
     /// Whether a checked configuration may replace the running one.
     pub fn check_config(&self, config: &Config) -> Result<(), Refusal> {
         let old = &self.cluster.config;
-        if (&old.cluster, &old.state_dir, old.controller.listen)
-            != (&config.cluster, &config.state_dir, config.controller.listen)
+        if (&old.cluster, &old.state_dir, old.controller.listen, &old.web)
+            != (&config.cluster, &config.state_dir, config.controller.listen, &config.web)
         {
             return Err(RefusalCode::Invalid.because(
-                "cluster, state_dir and controller.listen change only when the controller restarts",
+                "cluster, state_dir, controller.listen and [web] change only when the controller restarts",
             ));
         }
         let (before, after) = (old.controller.all(), config.controller.all());

@@ -27,6 +27,20 @@ impl Row {
         self.job.run()
     }
 
+    /// As it is stored, without what [`Self::to_job`] adds to one that waits.
+    pub fn record(&self) -> &Job {
+        &self.job
+    }
+
+    pub fn priority(&self) -> u32 {
+        self.pending.as_ref().map_or(self.job.priority, |outlook| outlook.priority)
+    }
+
+    /// Actual, or else expected.
+    pub fn start(&self) -> Option<Timestamp> {
+        self.pending.as_ref().map_or(self.job.start, |outlook| outlook.start)
+    }
+
     pub fn to_job(&self) -> Job {
         let mut job = Job::clone(&self.job);
         if let Some(outlook) = &self.pending {
@@ -113,6 +127,20 @@ impl Core {
             .map(|(id, names)| (&self.table[id], names))
             .filter(|(entry, _)| admitted(entry));
         Ok(entries.filter_map(|(entry, names)| row(entry, narrowed_tasks(&entry.job, names))).collect())
+    }
+
+    /// A row for each job that these writes have changed, and for each attempt that they end.
+    pub fn rows_of(&self, writes: &[record::Write]) -> Vec<Row> {
+        let mut class_reasons = FxHashMap::default();
+        let row = |write: &record::Write| {
+            let (record::Write::Job(_, Some(job)) | record::Write::History { job, .. }) = write else {
+                return None;
+            };
+            let entry = self.table.jobs.get(&job.id)?;
+            let pending = (job.state == JobState::Pending).then(|| self.outlook(entry, &mut class_reasons));
+            Some(Row { job: job.clone(), spec: entry.spec.clone(), pending, tasks: None })
+        };
+        writes.iter().filter_map(row).collect()
     }
 
     /// The running steps of the jobs of a listing.

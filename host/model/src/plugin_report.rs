@@ -13,6 +13,22 @@ pub struct PluginReport {
     pub log: Vec<LogLine>,
 }
 
+impl PluginReport {
+    pub fn host(&self) -> &str {
+        self.node.as_deref().unwrap_or("controller")
+    }
+
+    /// As `muster plugin stats --json` and the API give them.
+    pub fn figures(&self) -> serde_json::Value {
+        let stats = &self.stats;
+        serde_json::json!({
+            "plugin": self.plugin, "host": self.host(), "calls": stats.calls, "total_ns": stats.total_ns,
+            "median_ns": stats.within_ns(0.5), "p99_ns": stats.within_ns(0.99), "max_ns": stats.max_ns,
+            "traps": stats.traps, "memory_bytes": stats.memory_bytes,
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PluginStats {
     pub calls: u64,

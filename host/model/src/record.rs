@@ -51,6 +51,8 @@ pub enum Write {
     /// What finished runs have used of a budget.
     Spent(Box<Rule>, Option<u64>),
     Reservations(Vec<Reservation>),
+    /// What signs the tokens of the user with this uid.
+    TokenKey(u32, Option<Bytes>),
 }
 
 /// What a user has run in an account.

@@ -19,7 +19,7 @@ pub struct Restore {
     pub name: String,
 }
 
-fn settle(reply: Reply) -> Result<Reply> {
+pub(crate) fn settle(reply: Reply) -> Result<Reply> {
     if let Reply::Refused(refusal) = reply { Err(refusal.into()) } else { Ok(reply) }
 }
 

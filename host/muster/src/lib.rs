@@ -3,11 +3,13 @@
 //! Nothing here may name the controller or node crates, or `muster` would link wasmtime and sled.
 
 pub mod adopt;
+pub mod config;
 pub mod controllers;
 pub mod detect;
 pub mod dev;
 pub mod doctor;
 pub mod plugin;
+pub mod token;
 pub mod topology;
 
 use anyhow::{Context, Result};

@@ -24,6 +24,8 @@ pub enum Kind {
     HistoryById = b'I',
     /// The job id.
     Job = b'J',
+    /// The uid.
+    TokenKey = b'K',
     /// The name.
     Node = b'N',
     /// The key of a long value, and the number of a piece of it.

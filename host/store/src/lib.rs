@@ -134,6 +134,7 @@ impl Store {
                 Write::Partitions(updates) => group.put(Key::of(Kind::Partitions), Some(&updates))?,
                 Write::Roster(roster) => group.put(Key::of(Kind::Roster), Some(&roster))?,
                 Write::Config(text) => group.put(Key::of(Kind::Config), Some(&text))?,
+                Write::TokenKey(uid, key) => group.put(Key::of(Kind::TokenKey).u32(uid), key.as_ref())?,
                 Write::Component { digest, piece, bytes } => {
                     group.put(pieces_of(digest).u32(piece), bytes.as_ref())?
                 }
@@ -216,6 +217,10 @@ impl Store {
 
     pub fn config(&self) -> Result<Option<String>, StoreError> {
         self.0.get(&Key::of(Kind::Config))
+    }
+
+    pub fn token_key(&self, uid: u32) -> Result<Option<Bytes>, StoreError> {
+        self.0.get(&Key::of(Kind::TokenKey).u32(uid))
     }
 
     /// None unless all of it is there.

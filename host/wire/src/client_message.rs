@@ -16,12 +16,22 @@ pub enum Request {
     Jobs(JobFilter),
     /// The same jobs, in no order, and those that allow it in `Brief` pages.
     BriefJobs(JobFilter),
+    /// Gives pages with some of the jobs that match, and then `Found`.
+    Find(Box<JobSearch>),
+    /// Gives an empty page at once, and then a page of jobs whenever some change. It is refused in the end if
+    /// the client falls far behind.
+    Watch,
     /// Gives pages, in no order.
     History(HistoryFilter),
     /// Gives `Cluster`.
-    Cluster { nodes: bool },
+    Cluster {
+        nodes: bool,
+    },
     /// Gives `Acted`.
-    Act { jobs: JobFilter, action: JobAction },
+    Act {
+        jobs: JobFilter,
+        action: JobAction,
+    },
     /// Gives `Ended` once the job, or every task of the array, has finished.
     Wait(JobId),
     /// Gives `Script`.
@@ -49,7 +59,10 @@ pub enum Request {
     /// The local daemon gives `Done`, and then the connection carries bytes to and from that place.
     Dial(Meeting),
     /// From root, to a node's own daemon: moves a process into this user's newest job there. Gives `Adopted`.
-    Adopt { uid: u32, pid: i32 },
+    Adopt {
+        uid: u32,
+        pid: i32,
+    },
     /// Gives `Done`.
     UpdateNodes(NodeUpdate),
     /// Gives `Done`.
@@ -70,8 +83,17 @@ pub enum Request {
     Why(JobRef),
     /// Reads `muster.toml` again. Gives `Done`.
     Reconfigure,
+    /// Puts this text in force, and in the place of the leader's `muster.toml`. Gives `Done`.
+    ApplyConfig(String),
+    /// Gives `Config`.
+    ShowConfig,
+    Token(crate::TokenRequest),
+    /// From the controller's own user, on its socket: the requests that follow are this user's. Gives `Done`.
+    ActFor(User),
     /// Gives `Diagnostics`.
-    Diagnostics { reset: bool },
+    Diagnostics {
+        reset: bool,
+    },
     /// Gives `Status`.
     Status,
     /// Gives each `Piece` of a backup, and then `Done`.
@@ -119,6 +141,11 @@ pub enum Reply {
     Submitted(Vec<Result<Submitted, Refusal>>),
     Jobs(JobPage),
     Brief(BriefPage),
+    Found(Vec<JobCount>),
+    /// The text that is in force.
+    Config(String),
+    Token(crate::IssuedToken),
+    Bearer(crate::Bearer),
     Cluster(Box<ClusterView>),
     Acted(Acted),
     /// The worst exit among the tasks. A job that ended without running counts as `Code(1)`.

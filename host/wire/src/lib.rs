@@ -14,6 +14,7 @@ mod error;
 mod node_message;
 mod pieces;
 mod plugin_message;
+mod token_message;
 
 pub use client::{Client, ClientError, SOCKET_VARIABLE};
 pub use client_message::*;
@@ -24,6 +25,7 @@ pub use local::SOCKET;
 pub use node_message::*;
 pub use pieces::Pieces;
 pub use plugin_message::*;
+pub use token_message::*;
 
 /// Rises when a change is more than a new field with a default. Every frame carries it.
 pub const PROTOCOL_VERSION: u8 = 1;

@@ -140,7 +140,7 @@ fn protocols() -> Vec<Vec<u8>> {
 
 // rustls deprecates ring for its lack of post-quantum key exchange; ring builds far more simply.
 #[allow(deprecated)]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

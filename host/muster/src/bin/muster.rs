@@ -22,6 +22,16 @@ enum Command {
     /// Write, test, try out and swap policies
     #[command(subcommand)]
     Plugin(muster::plugin::Command),
+    /// Check, apply and show muster.toml
+    #[command(subcommand)]
+    Config(muster::config::Command),
+    /// Print a muster.toml for a Slurm site, and on stderr what it leaves out
+    ImportSlurm {
+        /// The folder with slurm.conf, and perhaps gres.conf, topology.conf and cgroup.conf
+        dir: std::path::PathBuf,
+    },
+    /// Print a token that stands for you at the HTTP API, or a link to the dashboard
+    Token(muster::token::Command),
     /// Show the controllers, and which of them leads
     Status {
         /// Print JSON
@@ -102,6 +112,9 @@ fn run() -> ExitCode {
     }
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Plugin(command) => command.run(),
+        Command::Config(command) => command.run(),
+        Command::ImportSlurm { dir } => muster::config::import_slurm(&dir),
+        Command::Token(command) => command.run(),
         Command::Status { json } => muster::controllers::status(json),
         Command::Backup { file } => muster::controllers::backup(&file),
         Command::Restore(_) => muster::hand_over(),

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 /// The `state_dir`.
 pub const STATE: &str = "state";
 const CONFIG: &str = "muster.toml";
-const CONFIG_HEADING: &str = "# After an edit, run `scontrol reconfigure`. Run `muster dev up` again to start daemons that were added.\n\n";
+const CONFIG_HEADING: &str = "# After an edit, run `muster config apply`. Run `muster dev up` again to start daemons that were added.\n\n";
 
 /// Only one command works on a folder at a time.
 pub struct Folder {

@@ -3,7 +3,7 @@
 use super::folder::STATE;
 use anyhow::{Context, Result};
 use muster_model::config::{Config, Controller, NodeGroup, Partition};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::ops::Range;
 use std::path::Path;
 
@@ -61,7 +61,11 @@ fn this_machine() -> Result<Config> {
 }
 
 fn free_port(ip: IpAddr) -> Result<UdpSocket> {
-    let bind = || UdpSocket::bind((ip, fastrand::u16(PORTS)));
+    let bind = || {
+        // The dashboard takes the same number for TCP.
+        let web = TcpListener::bind((ip, fastrand::u16(PORTS)))?;
+        UdpSocket::bind(web.local_addr()?)
+    };
     let socket = (0..100).fold(bind(), |bound, _| bound.or_else(|_| bind()));
     socket.with_context(|| format!("cannot bind a port on {ip}"))
 }

@@ -31,10 +31,6 @@ fn word(value: impl serde::Serialize) -> String {
     json!(value).as_str().unwrap_or_default().into()
 }
 
-fn host(report: &PluginReport) -> String {
-    report.node.clone().unwrap_or("controller".into())
-}
-
 pub fn list(plugins: &[PluginView]) -> Shown {
     let row = |PluginView { plugin, state, order, nodes, faults, last_fault, .. }: &PluginView| {
         [
@@ -147,7 +143,7 @@ pub fn stats(reports: &[PluginReport]) -> Shown {
         let memory = format!("{:.1} MiB", stats.memory_bytes as f64 / f64::from(1 << 20));
         [
             report.plugin.clone(),
-            host(report),
+            report.host().into(),
             stats.calls.to_string(),
             mean,
             median,
@@ -157,15 +153,11 @@ pub fn stats(reports: &[PluginReport]) -> Shown {
             memory,
         ]
     };
-    let object = |report @ PluginReport { stats, .. }: &PluginReport| {
-        let [_, median, p99, max] = times(stats);
-        json!({
-            "plugin": report.plugin, "host": host(report), "calls": stats.calls, "total_ns": stats.total_ns, "median_ns": median,
-            "p99_ns": p99, "max_ns": max, "traps": stats.traps, "memory_bytes": stats.memory_bytes,
-        })
-    };
     let heading = ["NAME", "HOST", "CALLS", "MEAN", "MEDIAN", "P99", "MAX", "TRAPS", "MEMORY"];
-    Shown { text: table(heading, reports.iter().map(row)), json: reports.iter().map(object).collect() }
+    Shown {
+        text: table(heading, reports.iter().map(row)),
+        json: reports.iter().map(PluginReport::figures).collect(),
+    }
 }
 
 pub fn logs(reports: &[PluginReport]) -> Shown {
@@ -176,13 +168,13 @@ pub fn logs(reports: &[PluginReport]) -> Shown {
         plain(&format!(
             "{} {} {} {}: {}",
             show_time(line.at),
-            host(report),
+            report.host(),
             report.plugin,
             word(line.level),
             line.text
         )) + "\n"
     };
-    let object = |(report, line): &(&PluginReport, &LogLine)| json!({ "at": line.at, "host": host(report), "plugin": report.plugin, "level": line.level, "text": line.text });
+    let object = |(report, line): &(&PluginReport, &LogLine)| json!({ "at": line.at, "host": report.host(), "plugin": report.plugin, "level": line.level, "text": line.text });
     Shown { text: lines.iter().map(text).collect(), json: lines.iter().map(object).collect() }
 }
 
