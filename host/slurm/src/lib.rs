@@ -3,6 +3,7 @@
 // A job in JSON is one long `json!`.
 #![recursion_limit = "256"]
 
+pub mod api;
 pub mod job_env;
 pub mod job_files;
 pub mod site;

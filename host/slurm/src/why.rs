@@ -26,7 +26,7 @@ fn main(args: Vec<String>) -> Outcome {
     if given.has("json") { Text::of_line(as_json(&why)) } else { report(&why, &given.operands[0]) }.print()
 }
 
-fn as_json(Why { job, causes, ahead, first_ahead, remedies }: &Why) -> serde_json::Value {
+pub fn as_json(Why { job, causes, ahead, first_ahead, remedies }: &Why) -> serde_json::Value {
     let seconds = |time: Option<Timestamp>| time.map(Timestamp::seconds);
     json!({
         "job_id": job.id.0,

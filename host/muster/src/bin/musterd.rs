@@ -20,6 +20,9 @@ struct Arguments {
     /// The least that is logged: error, warn, info, debug or trace
     #[arg(long, global = true, env = "MUSTER_LOG", default_value = "info")]
     log: Level,
+    /// Log a line of JSON for each event
+    #[arg(long, global = true, env = "MUSTER_LOG_JSON", value_parser = clap::builder::FalseyValueParser::new())]
+    log_json: bool,
     #[command(subcommand)]
     daemon: Daemon,
 }
@@ -77,18 +80,16 @@ enum Daemon {
 }
 
 fn main() -> ExitCode {
-    let Arguments { log, daemon } = Arguments::parse();
+    let Arguments { log, log_json, daemon } = Arguments::parse();
     // Raft warns of each heartbeat that a stopped controller misses.
     let quiet_raft = Targets::new()
         .with_default(log)
         .with_target("openraft", if log > Level::INFO { LevelFilter::INFO } else { LevelFilter::OFF });
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(log)
-        .with_target(false)
-        .finish()
-        .with(quiet_raft)
-        .init();
+    let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(log);
+    match log_json {
+        true => lines.json().flatten_event(true).finish().with(quiet_raft).init(),
+        false => lines.with_target(false).finish().with(quiet_raft).init(),
+    }
     // Users type `muster` for what it hands over.
     muster::exit_code(
         if matches!(daemon, Daemon::Plugin(_) | Daemon::Restore(_) | Daemon::Detect(_) | Daemon::Sim(_)) {
@@ -105,7 +106,9 @@ fn run(daemon: Daemon) -> Result<()> {
         Daemon::Controller { config, name } => {
             // Asked now, since after an upgrade the kernel would name a file that is gone.
             let program = std::env::current_exe()?;
-            let lock = Lock::take(&muster::read_config(&config)?.controller_dir(&name).join(lock::DAEMON))?;
+            let cluster = muster::read_config(&config)?;
+            let lock = Lock::take(&cluster.controller_dir(&name).join(lock::DAEMON))?;
+            muster_web::start(cluster, &name, muster_controller::STORE)?;
             if muster_controller::run(&config, &name)? == Ending::StartAfresh {
                 lock.keep_through_exec()?;
                 return Err(std::process::Command::new(program).args(std::env::args_os().skip(1)).exec())

@@ -1,6 +1,6 @@
 //! What each option means by itself.
 
-use crate::cli::warn;
+use crate::cli::{remote, warn};
 use crate::spelling::date::{self, Tense};
 use crate::spelling::{
     self, Cause, array, choice, dependency, gres, items, mail, number, positive, signal, size, yes_or_no,
@@ -103,6 +103,7 @@ pub fn set(request: &mut JobRequest, option: &str, value: &str) -> Result<(), Ca
 }
 
 fn absolute(path: &str) -> Result<String, Cause> {
+    let path = remote::with(|remote| remote.work_dir.join(path)).unwrap_or_else(|| path.into());
     let path = std::path::absolute(path)?.into_os_string();
     Ok(path.into_string().map_err(|path| format!("{path:?} is not UTF-8"))?)
 }
@@ -129,6 +130,9 @@ fn node_count(value: &str) -> Result<NodeCount, Cause> {
 fn node_list(value: &str, is_file: bool) -> Result<Option<String>, Cause> {
     let mut list = value.to_owned();
     if is_file {
+        if remote::with(|_| ()).is_some() {
+            return Err("the API reads no files; give a host list".into());
+        }
         list.clear();
         let read = std::fs::File::open(value)
             .and_then(|file| file.take(MAX_NODE_FILE_BYTES + 1).read_to_string(&mut list));

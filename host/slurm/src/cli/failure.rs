@@ -46,7 +46,9 @@ pub fn say(line: impl Display) {
 }
 
 pub fn warn(line: impl Display) {
-    say(format_args!("warning: {line}"));
+    if super::remote::with(|remote| remote.said.push(line.to_string())).is_none() {
+        say(format_args!("warning: {line}"));
+    }
 }
 
 impl Failure {
@@ -77,6 +79,22 @@ impl Failure {
 
     pub fn is(&self, wanted: RefusalCode) -> bool {
         matches!(self, Self::Error { code: Some(code), .. } if *code == wanted)
+    }
+
+    /// For a caller who is not at a terminal.
+    pub fn into_text(self) -> String {
+        match self {
+            Self::Usage { message, source } => source.locate(message),
+            Self::Error { headline, detail, .. } => {
+                let words = headline.strip_prefix(&format!("{}: error: ", command())).unwrap_or(&headline);
+                if detail.is_empty() {
+                    words.into()
+                } else {
+                    format!("{}: {detail}", words.trim_end_matches('.'))
+                }
+            }
+            Self::Exit(code) => format!("exit code {code}"),
+        }
     }
 
     /// Prints it, and gives the exit code.

@@ -5,6 +5,7 @@ pub mod declared;
 mod failure;
 mod given;
 mod opt;
+pub mod remote;
 pub mod users;
 
 pub use daemon::{Daemon, settle};

@@ -1,8 +1,8 @@
 //! `--json`. `docs/json.md` is its contract: keys are added, and never renamed, removed or given another meaning.
 
-mod cluster;
-mod job;
-mod node;
+pub mod cluster;
+pub mod job;
+pub mod node;
 
 use crate::cli::{Failure, Given, Outcome};
 use crate::job_row::JobRow;
@@ -11,7 +11,7 @@ use crate::switch_tree::Tier;
 use muster_model::{ClusterView, Diagnostics, LicenseView};
 use serde_json::{Value, json};
 
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 
 pub fn is_asked(given: &Given) -> Result<bool, Failure> {
     let known = |version: &str| match version.is_empty() || version == SCHEMA.to_string() {
@@ -166,6 +166,7 @@ mod tests {
         let mut printed = BTreeSet::new();
         collect_keys(&all, &mut printed);
         let page = include_str!("../../../../docs/json.md").split_once("\n## Job\n").unwrap().1;
+        let page = page.split_once("\n## Why\n").unwrap().0;
         let cells = page.lines().filter_map(|line| line.strip_prefix("| `")?.split(" | ").next());
         let documented =
             cells.flat_map(|cell| cell.split(['`', ',', ' ', '.', '[', ']'])).filter(|key| !key.is_empty());

@@ -4,6 +4,7 @@ mod directives;
 mod environment;
 mod foreign;
 mod parts;
+mod remote;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ mod tests;
 pub use directives::split as split_words;
 pub use environment::select as select_exports;
 pub use parts::{CARRIED, MAX_PARTS};
+pub use remote::RemoteJob;
 
 use crate::allocation;
 use crate::cli::{self, Command, Daemon, Failure, Given, Opt, Outcome, no_effect, refused, say, works};
