@@ -253,7 +253,7 @@ fn beyond_loopback_it_needs_tls_and_takes_up_a_renewed_certificate() {
             ]);
         let tls = ureq::tls::TlsConfig::builder()
             .root_certs(trusted)
-            .unversioned_rustls_crypto_provider(muster_wire::quic::provider());
+            .unversioned_rustls_crypto_provider(muster_wire::provider());
         agent().tls_config(tls.build()).build().into()
     };
     let agent = certify();

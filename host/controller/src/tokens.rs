@@ -7,7 +7,7 @@ use crate::now;
 use crate::requests::{Service, internal};
 use bytes::Bytes;
 use muster_model::record::Write;
-use muster_model::{Refusal, RefusalCode, Timestamp, User};
+use muster_model::{Operation, Reach, Refusal, RefusalCode, Timestamp, User};
 use muster_wire::{Bearer, IssuedToken, Reply, TokenRequest};
 use ring::hmac::{self, HMAC_SHA256};
 
@@ -40,13 +40,18 @@ impl Service {
                 self.issue(Bearer { user: caller, expires, read_only }).await.map(Reply::Token)
             }
             TokenRequest::Revoke(uid) => {
+                if uid != caller.uid
+                    && self.roles.borrow().role(&caller).reach(Operation::Token) != Some(Reach::All)
+                {
+                    return Err(RefusalCode::AccessDenied
+                        .because("only an administrator may revoke another's tokens"));
+                }
                 let _alone = CHANGING_KEYS.lock().await;
-                let revoked = self.users.core.ask(move |driver| {
-                    (uid != caller.uid).then(|| driver.core.require_admin(&caller)).transpose()?;
-                    driver.core.save(Write::TokenKey(uid, None));
-                    Ok(Reply::Done)
-                });
-                revoked.await?
+                self.users
+                    .core
+                    .ask(move |driver| driver.core.save(Write::TokenKey(uid, None)))
+                    .await
+                    .map(|()| Reply::Done)
             }
             TokenRequest::Check(token) => {
                 let key = |uid| self.store.token_key(uid).map_err(internal);

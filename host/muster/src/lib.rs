@@ -8,6 +8,7 @@ pub mod controllers;
 pub mod detect;
 pub mod dev;
 pub mod doctor;
+pub mod hosts;
 pub mod plugin;
 pub mod token;
 pub mod topology;

@@ -26,6 +26,8 @@ pub enum Kind {
     Job = b'J',
     /// The uid.
     TokenKey = b'K',
+    /// The host's name.
+    HostKey = b'L',
     /// The name.
     Node = b'N',
     /// The key of a long value, and the number of a piece of it.

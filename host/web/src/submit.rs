@@ -5,17 +5,15 @@ use crate::problem::{Outcome, Problem};
 use crate::session::{Session, ask};
 use muster_model::{Digest, Refusal, Submitted};
 use muster_slurm::api::RemoteJob;
-use muster_wire::{PluginReply, PluginRequest, Request};
+use muster_wire::{MAX_SUBMITTED, PluginReply, PluginRequest, Request};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
 
-const MAX_JOBS: usize = 1000;
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submissions {
-    #[schemars(length(min = 1, max = MAX_JOBS))]
+    #[schemars(length(min = 1, max = MAX_SUBMITTED))]
     jobs: Vec<NewJob>,
 }
 
@@ -89,8 +87,8 @@ pub async fn submit(
     mut session: Session,
     Body(Submissions { jobs }): Body<Submissions>,
 ) -> Outcome<Document<Receipts>> {
-    if !(1..=MAX_JOBS).contains(&jobs.len()) {
-        return Err(Problem::bad(format!("a request holds from 1 to {MAX_JOBS} jobs")));
+    if !(1..=MAX_SUBMITTED).contains(&jobs.len()) {
+        return Err(Problem::bad(format!("a request holds from 1 to {MAX_SUBMITTED} jobs")));
     }
     let mut keys = HashSet::new();
     if let Some(key) = jobs.iter().flat_map(|job| &job.key).find(|&key| !keys.insert(key)) {

@@ -31,7 +31,7 @@ impl Tls {
             .and_then(Iterator::collect)
             .map_err(unfit(certificate))?;
         let key = PrivateKeyDer::from_pem_file(key).map_err(unfit(key))?;
-        let config = ServerConfig::builder_with_provider(muster_wire::quic::provider())
+        let config = ServerConfig::builder_with_provider(muster_wire::provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
             .map_err(unfit(certificate))?;

@@ -32,6 +32,13 @@ enum Command {
     },
     /// Print a token that stands for you at the HTTP API, or a link to the dashboard
     Token(muster::token::Command),
+    /// Make a new cluster's configuration and certificate authority, on its controller's host
+    Init(muster::hosts::Init),
+    /// Get this host its certificate, with the line that `init` or `host invite` printed
+    Join(muster::hosts::Join),
+    /// Let hosts in, and shut them out
+    #[command(subcommand)]
+    Host(muster::hosts::Command),
     /// Show the controllers, and which of them leads
     Status {
         /// Print JSON
@@ -115,6 +122,9 @@ fn run() -> ExitCode {
         Command::Config(command) => command.run(),
         Command::ImportSlurm { dir } => muster::config::import_slurm(&dir),
         Command::Token(command) => command.run(),
+        Command::Init(command) => command.run(),
+        Command::Join(_) => muster::hand_over(),
+        Command::Host(command) => command.run(),
         Command::Status { json } => muster::controllers::status(json),
         Command::Backup { file } => muster::controllers::backup(&file),
         Command::Restore(_) => muster::hand_over(),
