@@ -16,7 +16,14 @@ pub fn describe(request: &Request) -> Option<Value> {
     match request {
         Request::Plugin(PluginRequest::Change(change)) => Some(json!({ "Plugin": without_settings(change) })),
         Request::Plugin(_) => None,
-        _ if matches!(request, Request::Act { .. }) || is_privileged(request.operation()) => {
+        // Its text may hold plugins' secrets.
+        Request::ApplyConfig(text) => {
+            Some(json!({ "ApplyConfig": muster_model::Digest::of(text.as_bytes()).to_string() }))
+        }
+        _ if matches!(request, Request::Act { .. })
+            || request.operation() == Operation::Token
+            || is_privileged(request.operation()) =>
+        {
             Some(serde_json::to_value(request).unwrap_or_else(|_| format!("{request:?}").into()))
         }
         _ => None,

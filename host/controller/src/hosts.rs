@@ -80,7 +80,11 @@ pub async fn serve_local(listener: muster_wire::Listener, front: Arc<Front>) {
     callers::accept(listener, move |stream, visit| serve_client(stream, visit, front.clone())).await
 }
 
-async fn serve_client(stream: muster_wire::Stream, visit: Visit, front: Arc<Front>) -> Result<(), WireError> {
+async fn serve_client(
+    stream: muster_wire::Stream,
+    mut visit: Visit,
+    front: Arc<Front>,
+) -> Result<(), WireError> {
     let (reader, writer) = stream.split();
     let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer));
     while let Some((request, _counted)) = visit.request(&mut reader, &mut writer).await {
@@ -89,6 +93,7 @@ async fn serve_client(stream: muster_wire::Stream, visit: Visit, front: Arc<Fron
                 return front.relay.dial(meeting, visit.user.uid, &mut reader, &mut writer).await;
             }
             Request::Here => writer.send(&front.relay.here()).await?,
+            Request::ActFor(user) => writer.send(&crate::tokens::act_for(&mut visit.user, user)).await?,
             request => {
                 // A client sends nothing while it waits, so anything to read means that it has gone.
                 let gone = async {
@@ -229,6 +234,11 @@ async fn serve_as_leader(
             Ok(())
         }
         Opening::Forward { caller, request } => {
+            // A token would outlast the job for whose sake a compute node may speak for its owner.
+            if peer.scope == Scope::Compute && matches!(request, Request::Token(_)) {
+                let refusal = RefusalCode::AccessDenied.because("tokens are not to be had on a compute node");
+                return writer.send(&Reply::Refused(refusal)).await;
+            }
             let caller = match Role::Node.reach(request.operation()) {
                 Some(_) => caller,
                 None => match vouch(&service, peer, caller).await {

@@ -20,9 +20,12 @@ mod listing;
 mod node_session;
 mod planning;
 mod plugins;
+mod reconfigure;
 mod requests;
+mod search;
 mod sessions;
 mod steps;
+mod tokens;
 mod turns;
 mod worker;
 

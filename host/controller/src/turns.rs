@@ -33,13 +33,14 @@ impl Claim {
         use Request::*;
         match request {
             // These last as long as a job or a step does, and cost nothing meanwhile.
-            _ if request.outlasts_outages() => Self(|lanes| &lanes.others, 0),
+            _ if request.outlasts_outages() || matches!(request, Watch) => Self(|lanes| &lanes.others, 0),
             Submit(jobs) if jobs.iter().all(|job| !job.test_only) => {
                 Self(|lanes| &lanes.submitted, jobs.len().clamp(1, SUBMITTED_JOBS))
             }
             Submit(_)
             | Jobs(_)
             | BriefJobs(_)
+            | Find(_)
             | History(_)
             | Steps(_)
             | Cluster { .. }

@@ -22,6 +22,8 @@ pub enum Operation {
     /// The token is the proof, whoever brings it.
     Join,
     Submit,
+    /// Get and revoke tokens for the HTTP API.
+    Token,
     /// Start a step, or attach to one. It runs as the job's owner.
     Step,
     /// Read a script, or change what a job opens or runs, which it does as its owner.
@@ -57,6 +59,8 @@ const GRANTS: &[(Operation, Role, Reach)] = &[
     (Operation::Look, Role::Node, Reach::All),
     (Operation::Join, Role::Node, Reach::All),
     (Operation::Submit, Role::User, Reach::Own),
+    (Operation::Token, Role::User, Reach::Own),
+    (Operation::Token, Role::Administrator, Reach::All),
     (Operation::Step, Role::User, Reach::Own),
     (Operation::Inside, Role::User, Reach::Own),
     (Operation::Inside, Role::Administrator, Reach::All),
@@ -141,8 +145,8 @@ mod tests {
     fn each_role_has_exactly_what_the_manual_says() {
         use Operation::*;
         let all = [
-            Look, Join, Submit, Step, Inside, Manage, Favour, Accounts, Reserve, Appoint, Nodes, Configure,
-            Backup, Hosts,
+            Look, Join, Submit, Token, Step, Inside, Manage, Favour, Accounts, Reserve, Appoint, Nodes,
+            Configure, Backup, Hosts,
         ];
         let roles = [Role::Node, Role::User, Role::Coordinator, Role::Operator, Role::Administrator];
         let manual = include_str!("../../../docs/security.md");

@@ -24,6 +24,8 @@ pub enum Kind {
     HistoryById = b'I',
     /// The job id.
     Job = b'J',
+    /// The uid.
+    TokenKey = b'K',
     /// The host's name.
     HostKey = b'L',
     /// The name.

@@ -153,7 +153,7 @@ impl Credentials {
 
 // rustls deprecates ring for its lack of post-quantum key exchange; ring builds far more simply.
 #[allow(deprecated)]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

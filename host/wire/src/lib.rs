@@ -18,11 +18,12 @@ mod node_message;
 mod pieces;
 mod plugin_message;
 mod stream;
+mod token_message;
 
 pub use authority::Authority;
 pub use client::{Client, ClientError, SOCKET_VARIABLE};
 pub use client_message::*;
-pub use credentials::{Credentials, Peer, RENEWAL_CHECK, Scope};
+pub use credentials::{Credentials, Peer, RENEWAL_CHECK, Scope, provider};
 pub use error::WireError;
 pub use frame::{FrameReader, FrameWriter, Framing};
 pub use join::{Join, Joined, Token, join};
@@ -31,6 +32,7 @@ pub use node_message::*;
 pub use pieces::Pieces;
 pub use plugin_message::*;
 pub use stream::{Listener, Stream};
+pub use token_message::*;
 
 /// Rises when a change is more than a new field with a default. Every frame carries it.
 pub const PROTOCOL_VERSION: u8 = 1;
