@@ -3,16 +3,30 @@
 CARGO := toolchain=$$(scripts/toolchain) && PATH="$$toolchain:$$PATH" cargo
 VENV := target/venv
 
-.PHONY: build cgroup-v2 demo test lint conformance bench debug
+.PHONY: build dist test-dist cgroup-v2 demo test lint conformance bench debug
 
 # Starting is most of what a command costs, and a static program starts a third faster. That takes
 # the C library's archive: libc6-dev has it on Debian, and glibc-static on Red Hat.
 STATIC = $(if $(wildcard $(shell cc -print-file-name=libc.a)),-C target-feature=+crt-static -C relocation-model=static)
 
 build:
-	$(CARGO) build --locked --release --bin musterd
+	$(CARGO) rustc --locked --release --package muster --bin musterd -- $(LINK)
 	$(CARGO) rustc --locked --release --package muster --bin muster -- \
 		-C lto=fat -C opt-level=s -C link-arg=-Wl,-T,$(CURDIR)/host/muster/hot.ld $(STATIC)
+
+# It needs micromamba, dpkg-deb and rpmbuild.
+dist:
+	link=$$(scripts/old-glibc) && $(MAKE) build LINK="$$link"
+	objdump -T target/release/musterd | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -1 | grep -Ex 'GLIBC_2\.(1[0-9]|2[0-8])'
+	rm -rf dist && scripts/package/make target/release dist tar deb rpm
+
+# Installs the packages in dist/, and what `cargo install` makes of the last commit. It needs root.
+test-dist:
+	cluster-tests/deploy tar dist/*.tar.gz
+	cluster-tests/deploy deb dist/muster_*.deb
+	root=$$(mktemp -d) && trap 'rm -rf $$root' EXIT && chmod 755 $$root && \
+		$(CARGO) install --locked --git file://$(CURDIR) --root $$root --target-dir target muster && \
+		cluster-tests/deploy bin $$root/bin
 
 demo: build
 	MUSTER=$(CURDIR)/target/release/muster cluster-tests/demo

@@ -1,8 +1,9 @@
 //! How hosts come into a cluster, stay in it, and are put out.
 
+use muster_cluster_tests::fixture;
 use muster_cluster_tests::{Background, Cluster, assert_contains, expect, fail, has_root, program, succeed};
 use muster_wire::{Authority, Credentials, Scope};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 fn authority(cluster: &Cluster) -> Authority {
@@ -148,4 +149,39 @@ fn certificates_that_are_due_renew_themselves() {
     cluster.kill(&["controller", "node-n1"]);
     cluster.resume();
     cluster.batch("-w n1", "true");
+}
+
+#[test]
+fn the_tarball_makes_a_cluster_of_three_nodes_and_the_debian_package_runs_a_job() {
+    let has_tools = || {
+        Command::new("sh").args(["-c", "unshare -n ip link add b type bridge && dpkg-deb --version"]).output()
+    };
+    if !has_root() || !has_tools().unwrap().status.success() {
+        return eprintln!("skipped: it needs network namespaces, iproute2 and dpkg");
+    }
+    let out = tempfile::tempdir().unwrap();
+    let script = r#"../scripts/package/make "$0" "$1" tar deb; ./deploy tar "$1"/*.tar.gz; ./deploy deb "$1"/muster_*.deb"#;
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).args([program("muster").parent().unwrap(), out.path()]);
+    assert_eq!(succeed(command.current_dir(fixture("")).env("GZIP_LEVEL", "1")).lines().count(), 5);
+}
+
+#[test]
+fn a_node_that_joined_by_pattern_outlasts_a_restart_and_leaves_when_it_is_revoked() {
+    let cluster = Cluster::small();
+    cluster.configure(
+        "[[nodes]]\npattern = 'gpu?'\nfeatures = ['new']\n[[partitions]]\nname = 'new'\nfeatures = 'new'",
+    );
+    let join = |name| format!("$(muster host invite) --name {name} --dir {name}");
+    assert_contains(&cluster.fails(&join("gpu10")), "no pattern for it");
+    cluster.sh(&format!("{}; {}", join("gpu2"), join("gpu1")));
+    let listed = || cluster.sh("MUSTER_TIMEOUT=100 sinfo -h -N -o %R:%N | sort | xargs");
+    assert_eq!(listed(), "batch:n1 batch:n2 new:gpu1 new:gpu2");
+    cluster.sh("muster host revoke gpu2");
+    assert_eq!(listed(), "batch:n1 batch:n2 new:gpu1");
+    cluster.kill(&["controller"]);
+    let _controller =
+        cluster.start(&format!("exec musterd controller --config {}/muster.toml", cluster.dir().display()));
+    assert_eq!(listed(), "batch:n1 batch:n2 new:gpu1");
+    assert_contains(&cluster.sh("muster doctor || true"), "gpu1");
 }

@@ -15,7 +15,7 @@ const FILE: &str = "audit.log";
 pub fn describe(request: &Request) -> Option<Value> {
     match request {
         Request::Plugin(PluginRequest::Change(change)) => Some(json!({ "Plugin": without_settings(change) })),
-        Request::Plugin(_) => None,
+        Request::Plugin(_) | Request::Examine(..) => None,
         // Its text may hold plugins' secrets.
         Request::ApplyConfig(text) => {
             Some(json!({ "ApplyConfig": muster_model::Digest::of(text.as_bytes()).to_string() }))

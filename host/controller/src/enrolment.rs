@@ -90,8 +90,10 @@ impl Service {
             let (name, key) = (peer.name, Digest::of(&peer.key));
             let node = driver.core.node_index(&name);
             match (peer.scope, node) {
-                (Scope::Compute, None) => {
-                    return Err(invalid(format!("the configuration has no node {name}")));
+                (Scope::Compute, None) if driver.core.config().group_matching(&name).is_none() => {
+                    return Err(invalid(format!(
+                        "the configuration has no node {name}, and no pattern for it"
+                    )));
                 }
                 (Scope::Login, Some(_)) => return Err(invalid(format!("{name} is a compute node"))),
                 _ => {}
@@ -112,6 +114,9 @@ impl Service {
                 return Err(RefusalCode::AccessDenied.because(format!(
                     "another host goes by {name}; `muster host revoke {name}` frees the name"
                 )));
+            }
+            if peer.scope == Scope::Compute {
+                driver.core.set_joined(&name, true);
             }
             keys.set(driver, name, HostKey::Only(key));
             Ok(driver.core.config().cluster.clone())
@@ -134,6 +139,8 @@ impl Service {
                     "no host named {name} is configured, has joined or is connected"
                 )));
             }
+            driver.sessions.close_named(&mut driver.core, &name);
+            driver.core.set_joined(&name, false);
             keys.set(driver, name, HostKey::Revoked(now()));
             Ok(Reply::Done)
         };

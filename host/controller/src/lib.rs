@@ -11,6 +11,7 @@ mod disk;
 mod driver;
 mod enrolment;
 mod events;
+mod examine;
 mod fence;
 mod groups;
 mod hosts;

@@ -149,6 +149,7 @@ impl Service {
             Request::Diagnostics { reset } => {
                 core.ask(move |driver| Reply::Diagnostics(driver.core.diagnostics(reset))).await
             }
+            Request::Examine(only, asker) => self.examine(caller, only, asker).await,
             Request::Invite { scope, name, seconds } => self.invite(scope, name, seconds),
             Request::Join(join) => self.join(*join).await,
             Request::Revoke(name) => self.revoke(name).await,

@@ -51,9 +51,7 @@ impl Sessions {
         name: String,
         sender: mpsc::UnboundedSender<Vec<ToNode>>,
     ) -> SessionId {
-        if let Some(&old) = self.by_name.get(&name) {
-            self.close(core, old);
-        }
+        self.close_named(core, &name);
         self.last_id += 1;
         let id = SessionId(self.last_id);
         self.by_name.insert(name.clone(), id);
@@ -78,6 +76,12 @@ impl Sessions {
         self.by_name.remove(&session.name);
         if let Some(node) = session.node.filter(|node| self.by_node.remove(node).is_some()) {
             core.disconnect(node);
+        }
+    }
+
+    pub fn close_named(&mut self, core: &mut Core, name: &str) {
+        if let Some(&id) = self.by_name.get(name) {
+            self.close(core, id);
         }
     }
 

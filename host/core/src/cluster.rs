@@ -58,6 +58,8 @@ pub struct Cluster {
     pub blocks: Vec<u32>,
     /// Whether what nodes and partitions can hold has changed since the classes were worked out.
     pub reshaped: bool,
+    /// Whether a node's features have changed since the partitions were built.
+    pub features_moved: bool,
     by_name: FxHashMap<String, u32>,
     site: Option<Arc<Site>>,
     yardsticks: Yardsticks,
@@ -79,6 +81,14 @@ impl Cluster {
                 self.nodes[index as usize].declared = Some(declared.clone());
                 self.order.push(index);
             }
+        }
+        for (index, node) in
+            (0..).zip(&mut self.nodes).filter(|(_, node)| node.declared.is_none() && node.record.joined)
+        {
+            node.declared = config
+                .group_matching(&node.name)
+                .map(|group| NodeGroup { names: String::new(), ..group.clone() }.into());
+            self.order.extend(node.declared.is_some().then_some(index));
         }
         self.config = config;
         (0..self.nodes.len() as u32).for_each(|index| self.refresh(index, changes));
@@ -162,11 +172,15 @@ impl Cluster {
             }
         }
         let resolve = |partition: Partition| {
-            let nodes = self.partition_nodes(&partition.nodes).unwrap_or_default();
+            let (listed, admits) =
+                (self.partition_nodes(&partition.nodes).unwrap_or_default(), partition.sieve());
+            let is_in = |node: &Node| admits(&node.name, &node.hardware.features);
+            let nodes: NodeSet = listed.iter().filter(|&index| is_in(&self.nodes[index as usize])).collect();
+            drop(admits);
             (Partition { nodes: self.host_list(nodes.iter()), ..partition }, nodes)
         };
         self.partitions = partitions.into_iter().map(resolve).collect();
-        (self.reshaped, self.site) = (true, None);
+        (self.reshaped, self.features_moved, self.site) = (true, false, None);
     }
 
     /// Works a node's hardware and availability out again, and tells the planner of any change.
@@ -199,6 +213,7 @@ impl Cluster {
         };
         let rebuilt = node.hardware != hardware;
         if rebuilt {
+            self.features_moved |= node.hardware.features != hardware.features;
             node.pool.gres.clone_from(&hardware.gres);
             node.hardware = hardware;
             (self.reshaped, self.site) = (true, None);

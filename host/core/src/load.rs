@@ -28,7 +28,10 @@ impl Core {
             .filter(|job| job.state.is_active())
             .flat_map(|job| &job.allocation)
             .flat_map(|allocation| &allocation.nodes);
-        for name in configured.chain(in_use.map(|share| share.node.clone())) {
+        let mut joined =
+            Vec::from_iter(records.iter().filter(|(_, record)| record.joined).map(|(name, _)| name.clone()));
+        joined.sort_by(|a, b| hostlist::compare(a, b));
+        for name in configured.chain(joined).chain(in_use.map(|share| share.node.clone())) {
             let index = cluster.intern_node(&name);
             let node = &mut cluster.nodes[index as usize];
             node.record = records.remove(&node.name).unwrap_or(std::mem::take(&mut node.record));

@@ -1,6 +1,6 @@
 //! Nodes coming and going, and an administrator's changes to nodes and partitions.
 
-use crate::cluster::Link;
+use crate::cluster::{Link, Node};
 use crate::runs::{Progress, stop_cause};
 use crate::submit::check_text;
 use crate::{Core, Effect};
@@ -37,6 +37,26 @@ impl Core {
 
     pub fn has_ever_registered(&self, node: u32) -> bool {
         self.cluster.nodes[node as usize].record.hardware.is_some()
+    }
+
+    /// Makes a host a node by the pattern that its name matches, or takes that back once it has no jobs.
+    pub fn set_joined(&mut self, name: &str, joined: bool) {
+        let is_due = match self.node_index(name).map(|index| &self.cluster.nodes[index as usize]) {
+            None => joined && self.config().group_matching(name).is_some(),
+            Some(node) => !joined && node.record.joined && node.jobs.is_empty(),
+        };
+        if is_due {
+            let index = self.cluster.intern_node(name);
+            self.edit_node(index, |record, _| record.joined = joined);
+            self.apply_config(self.config().clone());
+        }
+    }
+
+    fn follow_features(&mut self) {
+        if self.cluster.features_moved && self.config().partitions.iter().any(|it| it.features.is_some()) {
+            self.cluster.build_partitions();
+            self.restand();
+        }
     }
 
     /// Reconciles with a node's whole state, so that it never matters which side restarted.
@@ -108,6 +128,7 @@ impl Core {
         } else {
             self.edit_node(index, |record, _| record.hardware = Some(hardware));
         }
+        self.follow_features();
         self.checked(index, "hardware".into(), unfit);
     }
 
@@ -174,6 +195,7 @@ impl Core {
                 self.end_runs_on(index);
             }
         }
+        self.follow_features();
         self.review_silence_after(self.now);
         self.settle();
         Ok(())
@@ -242,11 +264,14 @@ impl Core {
             .iter()
             .flat_map(|group| hostlist::expand(&group.names).unwrap_or_default())
             .collect();
+        let stays = |node: &Node| {
+            kept.contains(&node.name) || node.record.joined && config.group_matching(&node.name).is_some()
+        };
         match self
             .cluster
             .nodes
             .iter()
-            .find(|node| !node.jobs.is_empty() && node.declared.is_some() && !kept.contains(&node.name))
+            .find(|node| !node.jobs.is_empty() && node.declared.is_some() && !stays(node))
         {
             Some(node) => Err(RefusalCode::Invalid
                 .because(format!("node {} still has jobs; drain it before removing it", node.name))),
@@ -264,6 +289,10 @@ impl Core {
                 self.edit_node(index, |record, _| (record.weight, record.features) = (None, None));
             }
         }
+        self.apply_config(config);
+    }
+
+    fn apply_config(&mut self, config: Config) {
         self.cluster.configure(config, &mut self.changes);
         self.review_silence_after(self.now);
         self.members.half_life = self.cluster.half_life();

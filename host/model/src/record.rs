@@ -111,6 +111,8 @@ pub struct NodeRecord {
     pub hardware: Option<Hardware>,
     pub outage: Option<Outage>,
     pub comment: Option<String>,
+    /// It has joined, so a pattern in the configuration may make it a node.
+    pub joined: bool,
     /// These two outrank the configuration until the next `scontrol reconfigure`.
     pub weight: Option<u32>,
     pub features: Option<Vec<String>>,

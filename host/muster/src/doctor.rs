@@ -1,10 +1,11 @@
-//! `muster doctor`: what is wrong with the cluster's nodes.
+//! `muster doctor`: what is wrong with the cluster, and how to mend it.
 
+use crate::controllers::settle;
 use anyhow::{Context, Result, bail, ensure};
-use muster_model::{Confinement, NodeView, hostlist};
-use muster_wire::{Client, Reply, Request};
+use muster_model::{Confinement, NodeView, PluginState, PluginView, RefusalCode, hostlist};
+use muster_wire::{Client, PluginReply, PluginRequest, Reply, Request};
 use serde_json::json;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 #[derive(clap::Args)]
@@ -24,11 +25,16 @@ enum Kind {
 impl Command {
     /// Fails if it finds a problem, so that a script can tell.
     pub fn run(self) -> Result<()> {
-        let mut nodes = match Client::from_env()?.call(&Request::Cluster { nodes: true })? {
-            Reply::Cluster(cluster) => cluster.nodes,
-            Reply::Refused(refusal) => return Err(refusal.into()),
-            _ => bail!("the controller did not describe the cluster"),
+        let mut client = Client::from_env()?;
+        let mut ask = |request| settle(client.call(&request)?);
+        let (Reply::Cluster(cluster), Reply::Plugin(PluginReply::List(plugins)), Reply::Here(here)) = (
+            ask(Request::Cluster { nodes: true })?,
+            ask(Request::Plugin(PluginRequest::List))?,
+            ask(Request::Here)?,
+        ) else {
+            bail!("the controller answered another question")
         };
+        let mut nodes = cluster.nodes;
         if let Some(list) = &self.nodes {
             let wanted = hostlist::expand(list).context("cannot use the list of nodes")?;
             if let Some(unknown) = wanted.iter().find(|name| !nodes.iter().any(|node| node.name == **name)) {
@@ -36,9 +42,28 @@ impl Command {
             }
             nodes.retain(|node| wanted.contains(&node.name));
         }
-        let mut found: BTreeMap<(Kind, String), Vec<&str>> = BTreeMap::new();
+        let mut found: BTreeMap<(Kind, String), BTreeSet<String>> = BTreeMap::new();
+        let mut add = |finding, host: &str| found.entry(finding).or_default().insert(host.into());
         for node in &nodes {
-            findings(node).into_iter().for_each(|finding| found.entry(finding).or_default().push(&node.name));
+            findings(node).into_iter().for_each(|finding| _ = add(finding, &node.name));
+        }
+        for failure in plugins.iter().filter_map(failure).filter(|_| self.nodes.is_none()) {
+            add((Kind::Problem, failure), "controller");
+        }
+        let only = self.nodes.is_some().then(|| nodes.iter().map(|node| node.name.clone()).collect());
+        match client.call(&Request::Examine(only, here.clone()))? {
+            Reply::Refused(refusal) if refusal.code == RefusalCode::AccessDenied => {
+                add(
+                    (Kind::Note, format!("clocks, ports and user ids were not checked: {}", refusal.detail)),
+                    &here.name,
+                );
+            }
+            reply => {
+                let Reply::Problems(problems) = settle(reply)? else {
+                    bail!("the controller answered another question")
+                };
+                problems.into_iter().for_each(|(node, text)| _ = add((Kind::Problem, text), &node));
+            }
         }
 
         let mut out = std::io::stdout().lock();
@@ -51,6 +76,8 @@ impl Command {
             writeln!(out, "{:#}", json!({ "findings": all.collect::<Vec<_>>() }))?;
         } else {
             for ((kind, text), nodes) in &found {
+                // It may quote a node or a plugin.
+                let text = text.replace(char::is_control, "?");
                 writeln!(out, "{}: {}: {text}", word(*kind), hostlist::fold(nodes))?;
             }
             if problems == 0 {
@@ -62,10 +89,24 @@ impl Command {
     }
 }
 
+fn failure(PluginView { plugin, state, faults, last_fault, .. }: &PluginView) -> Option<String> {
+    let (name, cause) = (&plugin.name, last_fault.as_ref()?);
+    let what = match state {
+        PluginState::Failed => "has given way to another".into(),
+        PluginState::Active => format!("has failed {faults} time{}", if *faults == 1 { "" } else { "s" }),
+        _ => return None,
+    };
+    Some(format!(
+        "plugin {name} {what} ({cause}); see `muster plugin logs {name}`, and mend it or roll it back"
+    ))
+}
+
 fn findings(node: &NodeView) -> Vec<(Kind, String)> {
     let health = &node.hardware.health;
     let mut problems = health.problems();
-    problems.extend((!node.connected).then(|| "not connected to the controller".to_owned()));
+    let advice =
+        "see that it has joined, that its daemon runs, and that no firewall blocks the controller's UDP port";
+    problems.extend((!node.connected).then(|| format!("not connected to the controller; {advice}")));
 
     let mut notes = Vec::new();
     match node.system.as_ref().map(|system| &system.confinement) {

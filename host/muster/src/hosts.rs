@@ -10,6 +10,11 @@ use std::path::{Path, PathBuf};
 
 const CONFIG: &str = "muster.toml";
 const HOME: &str = "/var/lib/muster";
+pub const DEFAULT_CONFIG: &str = "/var/lib/muster/muster.toml";
+/// In the state folder, a link to that of the node which this host is. So no unit has to name it.
+pub const OWN_NODE: &str = "node";
+/// The packages make this user.
+const CONTROLLER_USER: &str = "muster";
 const DAY: u32 = 86_400;
 
 #[derive(clap::Args)]
@@ -19,10 +24,10 @@ pub struct Init {
     /// Where nodes reach this host
     #[arg(long, value_name = "HOST:PORT")]
     address: String,
-    /// The compute nodes, such as node[01-16]
+    /// The only hosts that may be compute nodes, such as node[01-16] [default: any that joins]
     #[arg(long, value_name = "LIST")]
-    nodes: String,
-    /// For muster.toml and all state. It has to belong to the user who will run the controller
+    nodes: Option<String>,
+    /// For muster.toml and all state. Root gives it to the user `muster`, if there is one
     #[arg(long, value_name = "FOLDER", default_value = HOME)]
     dir: PathBuf,
 }
@@ -68,6 +73,30 @@ fn quoted(path: &Path) -> Result<String> {
     Ok(shlex::try_quote(&path.to_string_lossy())?.into_owned())
 }
 
+/// Unless there is one, since a host may be both the controller and a node.
+fn link(dir: &Path, name: &str, target: &Path) -> Result<()> {
+    match std::os::unix::fs::symlink(target.strip_prefix(dir).unwrap_or(target), dir.join(name)) {
+        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
+            Err(error).with_context(|| format!("cannot make {}", dir.join(name).display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// How to start a daemon, and what commands then need.
+fn next_steps(daemon: &str, dir: &Path, options: &str) -> Result<String> {
+    let command = format!("musterd {daemon} --config {}{options}", quoted(&dir.join(CONFIG))?);
+    Ok(match dir == HOME {
+        true => {
+            format!("Start it with `systemctl enable --now muster-{daemon}`, or by hand:\n\n    {command}\n")
+        }
+        false => format!(
+            "Start it:\n\n    {command}\n\nCommands on this host need:\n\n    export {SOCKET_VARIABLE}={}\n",
+            quoted(&dir.join(SOCKET))?
+        ),
+    })
+}
+
 /// It is checked first, and never takes the place of one that is there.
 fn write_config(config: &Config, dir: &Path) -> Result<Config> {
     let text = config.to_toml()?;
@@ -91,21 +120,32 @@ impl Init {
             cluster: self.cluster,
             state_dir: ".".into(),
             controller: Controller { address: self.address.clone(), ..Controller::default() },
-            nodes: vec![NodeGroup { names: self.nodes, ..NodeGroup::default() }],
+            nodes: vec![NodeGroup {
+                pattern: self.nodes.is_none().then(|| "*".into()),
+                names: self.nodes.unwrap_or_default(),
+                ..NodeGroup::default()
+            }],
             partitions: vec![main],
             ..Config::default()
         };
+        nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+        if let Some(uid) =
+            nix::unistd::geteuid().is_root().then(|| muster_slurm::uid_of_name(CONTROLLER_USER)).flatten()
+        {
+            std::fs::create_dir_all(&dir)
+                .and_then(|()| std::os::unix::fs::chown(&dir, Some(uid), None))
+                .with_context(|| format!("cannot give {} to {CONTROLLER_USER}", dir.display()))?;
+            nix::unistd::setuid(uid.into())?;
+        }
         write_config(&config, &dir)?;
+        link(&dir, SOCKET, &layout.controller_dir(Controller::NAME).join(SOCKET))?;
         let authority = Authority::create(&layout.authority_dir(), &config.cluster)?;
         let token = authority.invite(Scope::Compute, None, std::time::SystemTime::now().into(), DAY);
         Ok(write!(
             std::io::stdout(),
-            "Start the controller:\n\n    musterd controller --config {}\n\n\
-             Then, within a day, run this as root on each node. Keep it secret.\n\n    {}\n\n\
-             Commands on this host need:\n\n    export {SOCKET_VARIABLE}={}\n",
-            quoted(&dir.join(CONFIG))?,
+            "The controller is set up. {}\nThen, within a day, run this as root on each node. Keep it secret.\n\n    {}\n",
+            next_steps("controller", &dir, "")?,
             join_line(&self.address, &token, None)?,
-            quoted(&layout.controller_dir(Controller::NAME).join(SOCKET))?,
         )?)
     }
 }
@@ -125,6 +165,8 @@ impl Join {
         let present = path.exists().then(|| crate::read_config(&path)).transpose()?;
         let layout = Config { state_dir: dir.clone(), ..Config::default() };
         let folder = present.as_ref().unwrap_or(&layout).node_dir(&name);
+        // Users have to reach the socket and their scripts.
+        nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let joined = runtime.block_on(muster_wire::join(&self.address, token.parse()?, &name, &folder));
         let Joined { cluster, controllers, .. } =
@@ -141,14 +183,10 @@ impl Join {
                 bail!("{} is for cluster {cluster}; give another --dir", path.display())
             }
         }
-        Ok(write!(
-            std::io::stdout(),
-            "{name} has joined {}. Start it:\n\n    musterd node --config {} --name {name}\n\n\
-             Commands on this host need:\n\n    export {SOCKET_VARIABLE}={}\n",
-            config.cluster,
-            quoted(&path)?,
-            quoted(&folder.join(SOCKET))?,
-        )?)
+        link(&dir, OWN_NODE, &folder)?;
+        link(&dir, SOCKET, &folder.join(SOCKET))?;
+        let steps = next_steps("node", &dir, &format!(" --name {name}"))?;
+        Ok(write!(std::io::stdout(), "{name} has joined {}. {steps}", config.cluster)?)
     }
 }
 
@@ -166,7 +204,7 @@ impl Command {
             }
             Self::Revoke { name } => {
                 settle(client.call(&Request::Revoke(name.clone()))?)?;
-                format!("{name} is shut out. Its jobs stay until it is set down or joins again.")
+                format!("{name} is shut out. Any jobs on it stay until it is set down or joins again.")
             }
         };
         Ok(writeln!(std::io::stdout(), "{text}")?)

@@ -9,6 +9,7 @@ pub mod detect;
 pub mod dev;
 pub mod doctor;
 pub mod hosts;
+pub mod manuals;
 pub mod plugin;
 pub mod token;
 pub mod topology;

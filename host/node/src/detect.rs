@@ -18,7 +18,8 @@ pub fn detect(node: Option<(Config, String)>, as_json: bool) -> Result<String, N
         let group = given
             .nodes
             .iter()
-            .find(|group| hostlist::expand(&group.names).is_ok_and(|all| all.contains(&name)));
+            .find(|group| hostlist::expand(&group.names).is_ok_and(|all| all.contains(&name)))
+            .or_else(|| given.group_matching(&name));
         declared = NodeGroup { emulate: None, ..group.ok_or(NodeError::UnknownNode(name))?.clone() };
         config = given;
     }

@@ -40,12 +40,13 @@ mod why;
 
 pub use cli::declared::option_begun_by;
 pub use cli::users::uid_of_name;
+pub use cli::{Command, Opt};
 pub use srun::task_env;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-const ALL: [&cli::Command; 17] = [
+pub const ALL: [&cli::Command; 17] = [
     &sbatch::COMMAND,
     &srun::COMMAND,
     &salloc::COMMAND,

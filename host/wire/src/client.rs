@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 /// Names the socket that commands use.
 pub const SOCKET_VARIABLE: &str = "MUSTER_SOCKET";
 
-const DEFAULT_SOCKET: &str = "/run/muster/muster.sock";
+const DEFAULT_SOCKET: &str = "/var/lib/muster/muster.sock";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);

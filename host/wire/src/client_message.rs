@@ -100,6 +100,8 @@ pub enum Request {
     Backup,
     /// Gives `Plugin`.
     Plugin(PluginRequest),
+    /// Has these nodes, or all, look for faults, and try to reach the host that asks. Gives `Problems`.
+    Examine(Option<std::collections::BTreeSet<String>>, Host),
     /// Gives `Invited`. Only a token for compute nodes may lack a name.
     Invite {
         scope: Scope,
@@ -150,7 +152,7 @@ impl Request {
             | Self::OrderStep(..) => Operation::Manage,
             Self::UpdateAccounts(_) => Operation::Accounts,
             Self::Reserve(_) => Operation::Reserve,
-            Self::UpdateNodes(_) | Self::UpdatePartition(_) => Operation::Nodes,
+            Self::UpdateNodes(_) | Self::UpdatePartition(_) | Self::Examine(..) => Operation::Nodes,
             Self::Reconfigure | Self::Diagnostics { reset: true } | Self::Plugin(_) => Operation::Configure,
             Self::ApplyConfig(_) | Self::ShowConfig | Self::ActFor(_) => Operation::Configure,
             Self::Token(_) => Operation::Token,
@@ -234,6 +236,8 @@ pub enum Reply {
     /// With the leader's address.
     Invited(String, Token),
     Joined(Box<Joined>),
+    /// Each with its node.
+    Problems(Vec<(String, String)>),
 }
 
 impl Reply {

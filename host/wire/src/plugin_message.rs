@@ -111,4 +111,13 @@ pub enum NodeQuestion {
     Prepare(Box<PluginSetup>),
     /// Answered with `Vec<PluginReport>`.
     Reports { name: Option<String>, lines: usize },
+    /// Compare these users with the node's own, and try to reach that host. Answered with [`Examined`].
+    Examine { users: std::collections::BTreeMap<u32, String>, asker: crate::relay::Host },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Examined {
+    pub clock: Timestamp,
+    pub host: Option<crate::relay::Host>,
+    pub problems: Vec<String>,
 }

@@ -113,6 +113,16 @@ impl Relay {
         }
     }
 
+    /// What is wrong, if this daemon cannot reach that one.
+    pub async fn probe(&self, Host { name, scope, address }: &Host) -> Option<String> {
+        let reached = quic::dial(address, *scope, &self.credentials).await;
+        let cause = reached.map(|connection| connection.close(0u32.into(), b"")).err()?;
+        Some(format!(
+            "{name} cannot be reached at {address} ({cause}), so srun would hang; open that UDP port, \
+             or choose one with `musterd node --advertise`"
+        ))
+    }
+
     /// Serves [`crate::Request::Dial`] from a local user, until either end hangs up.
     pub async fn dial(
         self: &Arc<Self>,

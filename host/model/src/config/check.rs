@@ -3,6 +3,7 @@
 use super::flaws::{Flaws, Part};
 use super::{Config, Controller, DeclaredGres, Emulation, NodeGroup, Partition, Settings};
 use crate::accounts::Resource;
+use crate::constraint::Constraint;
 use std::collections::HashSet;
 
 const MAX_NODES: usize = 200_000;
@@ -39,7 +40,10 @@ impl Config {
                 is_whole = false;
                 continue;
             };
-            part.require("names", !names.is_empty(), || "names is empty".into());
+            part.require("names", !names.is_empty() || group.pattern.is_some(), || {
+                "names is empty, and there is no pattern".into()
+            });
+            check_pattern(&mut part, group.pattern.as_deref());
             if nodes.len() + names.len() > MAX_NODES {
                 part.require("names", false, || format!("a cluster has at most {MAX_NODES} nodes"));
                 return None;
@@ -49,7 +53,10 @@ impl Config {
             if !repeated.is_empty() {
                 part.add("names", format!("node {} is defined twice", crate::hostlist::fold(repeated)));
             }
-            part.place = format!("nodes {}", group.names);
+            part.place = format!(
+                "nodes {}",
+                group.pattern.as_ref().filter(|_| group.names.is_empty()).unwrap_or(&group.names)
+            );
             check_group(&mut part, group);
         }
         is_whole.then_some(nodes)
@@ -64,6 +71,17 @@ impl Config {
                 part.members("nodes", "node", &partition.nodes, |name| {
                     nodes.is_none_or(|all| all.contains(name))
                 });
+            }
+            check_pattern(&mut part, partition.pattern.as_deref());
+            match partition.features.as_deref().map(str::parse) {
+                Some(Ok(Constraint { every_node, alternatives, counts })) => {
+                    let is_plain = every_node.is_some() && alternatives.is_empty() && counts.is_empty();
+                    part.require("features", is_plain, || {
+                        "features is a constraint on one node, with no brackets or counts".into()
+                    });
+                }
+                Some(Err(error)) => part.add("features", format!("features cannot be read: {error}")),
+                None => {}
             }
             check_limits(&mut part, partition);
             if let Some(first) = partition.default.then(|| default.replace(name)).flatten() {
@@ -190,6 +208,13 @@ fn check_group(part: &mut Part, group: &NodeGroup) {
         part.range("cpus", cpus.map_or(threads, u64::from), threads);
     }
     part.range("memory_mib", memory_mib, MAX_MEMORY_MIB);
+}
+
+fn check_pattern(part: &mut Part, pattern: Option<&str>) {
+    let fits = |c: char| c.is_ascii_alphanumeric() || "*?-_.".contains(c);
+    part.require("pattern", pattern.is_none_or(|it| !it.is_empty() && it.chars().all(fits)), || {
+        "a pattern is one name, in which * stands for any characters and ? for one".into()
+    });
 }
 
 fn check_limits(part: &mut Part, partition: &Partition) {

@@ -13,6 +13,7 @@ pub use plugin::{PluginConfig, PluginEdits};
 pub use reading::{ConfigError, MAX_CONFIG_BYTES, Mistake};
 pub use web::Web;
 
+use crate::constraint::Constraint;
 use crate::{TimeLimit, is_default};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -148,7 +149,11 @@ impl Default for Settings {
 pub struct Partition {
     pub name: String,
     /// A host list, or `ALL`.
+    #[serde(default = "all_nodes")]
     pub nodes: String,
+    /// These two narrow it to the nodes whose names match, and whose features meet a constraint.
+    pub pattern: Option<String>,
+    pub features: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -191,7 +196,24 @@ pub struct Partition {
     pub billing_weights: BTreeMap<String, f64>,
 }
 
+fn all_nodes() -> String {
+    "ALL".into()
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    wildmatch::WildMatch::new(pattern).matches(name)
+}
+
 impl Partition {
+    /// Whether one of its `nodes`, with this name and these features, is in it.
+    pub fn sieve(&self) -> impl Fn(&str, &[String]) -> bool {
+        let wanted = self.features.as_ref().and_then(|text| text.parse::<Constraint>().ok()?.every_node);
+        move |name, features| {
+            self.pattern.as_ref().is_none_or(|pattern| matches(pattern, name))
+                && wanted.as_ref().is_none_or(|wanted| wanted.matches(features))
+        }
+    }
+
     pub fn tier(&self) -> u16 {
         self.priority_tier.unwrap_or(1)
     }
@@ -236,6 +258,11 @@ pub struct Switch {
 }
 
 impl Config {
+    /// The first group whose pattern a name matches.
+    pub fn group_matching(&self, name: &str) -> Option<&NodeGroup> {
+        self.nodes.iter().find(|group| group.pattern.as_ref().is_some_and(|pattern| matches(pattern, name)))
+    }
+
     pub fn controller_dir(&self, name: &str) -> PathBuf {
         self.state_dir.join(name)
     }

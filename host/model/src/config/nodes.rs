@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields)]
 pub struct NodeGroup {
     /// A host list.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub names: String,
+    /// Such as `gpu*`. A host whose name matches, and is in no list, becomes a node when it joins.
+    pub pattern: Option<String>,
     /// Lighter nodes are used first. 1 if not given.
     pub weight: Option<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

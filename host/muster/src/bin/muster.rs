@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -54,7 +54,7 @@ enum Command {
     Restore(muster::controllers::Restore),
     /// Print this machine's hardware, and the resources and features that it comes to
     Detect(muster::detect::Command),
-    /// Say what is wrong with the nodes
+    /// Say what is wrong with the cluster, and how to mend it
     Doctor(muster::doctor::Command),
     /// Import and draw the tree of switches
     #[command(subcommand)]
@@ -80,6 +80,9 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "TRACE")]
         words: Vec<OsString>,
     },
+    /// Write manual pages and completions beneath two folders: Muster's own, and those for Slurm's names
+    #[command(hide = true)]
+    Manuals { own: std::path::PathBuf, slurms: std::path::PathBuf },
     /// For pam_exec: move a login into its user's job on this node, or refuse it if they have none
     Adopt(muster::adopt::Command),
 }
@@ -135,6 +138,8 @@ fn run() -> ExitCode {
         Command::Rsh { words } => return muster_slurm::rsh(words),
         Command::Why { words } => return muster_slurm::why(words),
         Command::Sim { .. } => muster::hand_over(),
+        Command::Manuals { own, slurms } => muster::manuals::write(Arguments::command(), &own)
+            .and_then(|()| muster::manuals::write_slurms(&slurms)),
         Command::Adopt(command) => command.run(),
     };
     muster::exit_code("muster", outcome)

@@ -1,8 +1,9 @@
 //! The daemons.
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use muster::controllers::Restore;
+use muster::hosts::{DEFAULT_CONFIG, OWN_NODE};
 use muster::plugin::Authoring;
 use muster_controller::Ending;
 use muster_wire::lock::{self, Lock};
@@ -33,10 +34,10 @@ enum Daemon {
     /// Hold the queue, and decide what runs where
     Controller {
         /// The cluster's muster.toml
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", env = "MUSTER_CONFIG", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
         /// Which of several controllers this is
-        #[arg(long, default_value = muster_model::config::Controller::NAME)]
+        #[arg(long, env = "MUSTER_CONTROLLER", default_value = muster_model::config::Controller::NAME)]
         name: String,
     },
     #[command(hide = true)]
@@ -46,14 +47,17 @@ enum Daemon {
     /// Run the controller's jobs on this host, and serve its users
     Node {
         /// The cluster's muster.toml
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", env = "MUSTER_CONFIG", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
-        /// The node's name, as its certificate has it
+        /// The node's name, as its certificate has it [default: the one that this host joined under]
         #[arg(long)]
-        name: String,
+        name: Option<String>,
+        /// Start no keeper, since it has a unit of its own
+        #[arg(long)]
+        no_keeper: bool,
         /// Where other nodes send the output of steps whose srun runs here, such as an address on
         /// InfiniBand. Port 0 is any [default: the address that reaches the controller]
-        #[arg(long, value_name = "ADDRESS:PORT")]
+        #[arg(long, value_name = "ADDRESS:PORT", env = "MUSTER_ADVERTISE")]
         advertise: Option<std::net::SocketAddr>,
     },
     /// Start a node's jobs and hold their exit codes. A node starts one if none is running
@@ -77,6 +81,9 @@ enum Daemon {
     /// Try a policy on a log of jobs, or on this cluster's history, with a virtual clock
     #[command(hide = true, override_usage = "muster sim <TRACE|--history AGE> [OPTIONS]")]
     Sim(Box<muster_sim::Arguments>),
+    /// Write manual pages and completions beneath a folder
+    #[command(hide = true)]
+    Manuals { share: PathBuf },
     /// Compile a plugin for a daemon
     #[command(name = muster_runtime::COMPILE_COMMAND, hide = true)]
     Compile,
@@ -154,10 +161,19 @@ fn run(daemon: Daemon) -> Result<()> {
         Daemon::Restore(command) => restore(command)?,
         Daemon::Join(command) => command.run()?,
         Daemon::Compile => muster_runtime::serve_compile()?,
-        Daemon::Node { config, name, advertise } => {
-            muster_node::run(muster::read_config(&config)?, name, advertise)?
+        Daemon::Manuals { share } => muster::manuals::write(Arguments::command(), &share)?,
+        Daemon::Node { config, name, no_keeper, advertise } => {
+            let config = muster::read_config(&config)?;
+            let joined =
+                || config.state_dir.join(OWN_NODE).read_link().ok()?.file_name()?.to_str().map(String::from);
+            let name = name
+                .or_else(joined)
+                .context("this host has not joined a cluster; run `muster join`, or give --name")?;
+            muster_node::run(config, muster_node::Options { name, advertise, starts_keeper: !no_keeper })?
         }
-        Daemon::Keeper { dir, stop: false } => muster_node::keeper::run(&std::path::absolute(dir)?)?,
+        Daemon::Keeper { dir, stop: false } => muster_node::keeper::run(
+            &dir.canonicalize().with_context(|| format!("cannot find {}", dir.display()))?,
+        )?,
         Daemon::Plugin(command) => author(command)?,
         Daemon::Detect(command) => command.run(muster_node::detect)?,
         Daemon::Nvml => muster_node::probe(),

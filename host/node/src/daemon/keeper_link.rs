@@ -22,8 +22,8 @@ pub struct KeeperLink {
 }
 
 impl KeeperLink {
-    /// Gives the link, and the runs that the keeper holds.
-    pub async fn attach(folder: &Path, program: &Path) -> Result<(Self, Vec<Kept>), NodeError> {
+    /// Gives the link, and the runs that the keeper holds. With no program, it only waits for one.
+    pub async fn attach(folder: &Path, program: Option<&Path>) -> Result<(Self, Vec<Kept>), NodeError> {
         let (began, mut starts, mut started) = (Instant::now(), 0, None::<JoinHandle<()>>);
         while began.elapsed() < PATIENCE {
             match Self::greet(folder).await {
@@ -34,7 +34,10 @@ impl KeeperLink {
                 Ok(None) | Err(_) => {}
             }
             let starting = started.as_ref().is_some_and(|keeper| !keeper.is_finished());
-            if !starting && lock::holder(&folder.join(lock::KEEPER))?.is_none() {
+            if let Some(program) = program
+                && !starting
+                && lock::holder(&folder.join(lock::KEEPER))?.is_none()
+            {
                 if starts == MOST_STARTS {
                     break;
                 }

@@ -2,6 +2,7 @@
 
 mod batch;
 pub(crate) mod equipment;
+mod examine;
 mod forward;
 mod hooks;
 mod keeper_link;
@@ -33,10 +34,15 @@ use tokio::sync::{mpsc, watch};
 /// Long enough for the last packet to leave, so that the controller need not wait for a timeout.
 const GOODBYE: Duration = Duration::from_millis(10);
 
-/// Runs node `name` until TERM or INT. Its jobs go on without it.
-///
-/// `advertise` is where other nodes are to reach it, if not at the address that reaches the controller.
-pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>) -> Result<(), NodeError> {
+pub struct Options {
+    pub name: String,
+    /// Where other nodes are to reach it, if not at the address that reaches the controller.
+    pub advertise: Option<std::net::SocketAddr>,
+    pub starts_keeper: bool,
+}
+
+/// Runs a node until TERM or INT. Its jobs go on without it.
+pub fn run(config: Config, Options { name, advertise, starts_keeper }: Options) -> Result<(), NodeError> {
     let folder = std::path::absolute(config.node_dir(&name)).doing("find the state folder")?;
     let credentials = Arc::new(Credentials::load(&folder)?);
     if credentials.holder().name != name {
@@ -67,6 +73,7 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
         addresses,
         learned: folder.join("controllers"),
         era: folder.join("era"),
+        relay: relay.clone(),
         credentials,
         plugins,
         surveys,
@@ -85,7 +92,7 @@ pub fn run(config: Config, name: String, advertise: Option<std::net::SocketAddr>
         let listener = local::bind(&site.socket).doing(format_args!("bind {}", site.socket.display()))?;
         tokio::spawn(forward::serve(listener, dialer.online.subscribe(), relay, adopt));
         loop {
-            let (keeper, kept) = KeeperLink::attach(&folder, &program).await?;
+            let (keeper, kept) = KeeperLink::attach(&folder, starts_keeper.then_some(&program)).await?;
             let runs = Runs::recover(site.clone(), kept);
             let (sender, events) = mpsc::channel(64);
             let node = Node::new(keeper, runs, &dialer, sender.clone(), started);

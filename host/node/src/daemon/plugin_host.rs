@@ -4,6 +4,7 @@ use bytes::Bytes;
 use muster_model::{Digest, PluginKind, PluginSetup};
 use muster_runtime::{Compiled, GresPlugin, HooksPlugin, Runtime, Shelf, Values};
 use muster_store::PluginFiles;
+use muster_wire::relay::Relay;
 use muster_wire::{FrameReader, FrameWriter, Framing, NodeQuestion, Opening, WireError, quic};
 use quinn::Connection;
 use std::convert::Infallible;
@@ -71,15 +72,23 @@ impl PluginHost {
     }
 
     /// For as long as the connection lasts.
-    pub async fn answer_questions(&self, controller: &Connection) -> Result<Infallible, WireError> {
+    pub async fn answer_questions(
+        &self,
+        controller: &Connection,
+        relay: &Arc<Relay>,
+    ) -> Result<Infallible, WireError> {
         loop {
             let (send, receive) = controller.accept_bi().await?;
-            let (host, controller) = (self.clone(), controller.clone());
+            let (host, controller, relay) = (self.clone(), controller.clone(), relay.clone());
             tokio::spawn(async move {
                 let mut writer = FrameWriter::new(send);
                 match FrameReader::new(receive).read().await?.ok_or(WireError::Truncated)? {
                     NodeQuestion::Reports { name, lines } => {
                         writer.send(&host.runtime.reports(name.as_deref(), lines)).await
+                    }
+                    NodeQuestion::Examine { users, asker } => {
+                        let plugins = host.runtime.reports(None, 0);
+                        writer.send(&super::examine::examine(users, &asker, &relay, plugins).await).await
                     }
                     NodeQuestion::Prepare(setup) => {
                         let build = host.obtain(setup.plugin.digest, &controller).await?;

@@ -37,6 +37,7 @@ pub struct Dialer {
     /// Holds the latest era that a controller has named.
     pub era: std::path::PathBuf,
     pub credentials: Arc<Credentials>,
+    pub relay: Arc<muster_wire::relay::Relay>,
     pub plugins: PluginHost,
     pub surveys: Surveys,
     /// The connection, while there is one.
@@ -115,7 +116,7 @@ impl Dialer {
     ) -> Result<Infallible, WireError> {
         tokio::select! {
             ended = self.listen(connection, events, plugins) => ended,
-            ended = self.plugins.answer_questions(connection) => ended,
+            ended = self.plugins.answer_questions(connection, &self.relay) => ended,
             never = self.keep_renewing(connection) => match never {},
         }
     }

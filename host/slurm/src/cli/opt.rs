@@ -67,6 +67,10 @@ impl Opt {
         self.spec.contains('=')
     }
 
+    pub fn value_name(&self) -> Option<&'static str> {
+        self.spec.split(' ').find_map(|part| Some(part.split_once('=')?.1.trim_end_matches(']')))
+    }
+
     /// `-J, --job-name=NAME`.
     pub fn synopsis(&self) -> String {
         if self.bare_words().next().is_some() {
