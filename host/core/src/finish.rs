@@ -38,11 +38,22 @@ impl Core {
         self.finish_steps(id);
         self.vacate(id);
         self.table.edit(id).ending = None;
-        if ending == JobState::Pending {
-            self.requeue(id);
-        } else {
-            self.finish(id, ending);
+        match (ending, self.table[id].job.reason) {
+            (JobState::Pending, _) if self.has_every_part(id) => self.requeue(id),
+            (JobState::Pending, Reason::NodeDown) => self.finish(id, JobState::NodeFail),
+            (JobState::Pending, Reason::Preempted) => self.finish(id, JobState::Preempted),
+            (JobState::Pending, _) => self.finish(id, JobState::Failed),
+            _ => self.finish(id, ending),
         }
+    }
+
+    /// A heterogeneous job can start again only if none of its parts has ended for good, or is about to.
+    fn has_every_part(&self, id: JobId) -> bool {
+        let stays = |job: &Job| {
+            !job.state.is_finished() && job.ending.is_none_or(|ending| ending == JobState::Pending)
+        };
+        let staying = self.table.parts(id).into_iter().filter(|&part| stays(&self.table[part].job));
+        staying.count() == self.table[id].job.het.map_or(1, |het| het.parts as usize)
     }
 
     /// Ends a job that has not started, with all of its parts.

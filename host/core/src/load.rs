@@ -6,7 +6,8 @@ use crate::cluster::Cluster;
 use muster_model::config::Config;
 use muster_model::record::{Stored, Write};
 use muster_model::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 /// A stored job names a spec that is not there.
@@ -77,9 +78,18 @@ impl Core {
         };
         let specs: FxHashMap<SpecId, (Arc<Origin>, Arc<JobSpec>)> =
             stored.specs.into_iter().map(share).collect();
+        let blobs: HashSet<&Digest> = stored.blobs.iter().collect();
+        let arrays: FxHashSet<JobId> = stored.arrays.iter().map(|(array, _)| *array).collect();
         for job in stored.jobs {
             let (origin, spec) = specs.get(&job.spec).cloned().ok_or(MissingSpec(job.id))?;
             let (id, state, end) = (job.id, job.state, job.end);
+            // A job that has left memory looks recent again after the clock is set back, and what it
+            // shared with others may have gone with it.
+            let has_blobs = || blobs.contains(&origin.script) && blobs.contains(&origin.environment);
+            let has_summary = || job.array.as_ref().is_none_or(|array| arrays.contains(&array.job));
+            if state.is_finished() && !(has_blobs() && has_summary()) {
+                continue;
+            }
             core.table.restore(job, spec, origin);
             if state.is_finished() {
                 core.table.finished.push_back((end.unwrap_or(now), id));

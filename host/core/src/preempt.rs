@@ -201,6 +201,7 @@ impl Core {
                 (job.suspension, job.note) = (None, None);
                 self.table.set_state(id, JobState::Running, self.now, &mut self.writes);
                 self.order(id, RunOrder::Resume);
+                self.launch(id);
             }
             self.rebook(id);
         }

@@ -58,7 +58,8 @@ impl Core {
             && entry.spec.request.interactive.is_none()
     }
 
-    /// Sends the launches that are due. The script's is due once every other node is ready.
+    /// Sends the launches that are due. The script's is due once every other node is ready, and none
+    /// is due while the job is suspended, since others may have its CPUs.
     pub(crate) fn launch(&mut self, id: JobId) {
         let parts = self.table.parts(id);
         let progress = |part: &JobId| self.table[*part].run.iter().flat_map(|run| &run.progress);
@@ -69,7 +70,7 @@ impl Core {
             .all(|progress| matches!(progress, Progress::Ready | Progress::Ended));
         for &part in &parts {
             let entry = &self.table[part];
-            let Some(run) = entry.run.as_ref().filter(|_| entry.job.state != JobState::Completing) else {
+            let Some(run) = entry.run.as_ref().filter(|_| entry.job.state == JobState::Running) else {
                 continue;
             };
             let due = run.nodes().enumerate().filter(|&(at, node)| {

@@ -6,7 +6,7 @@ mod daemon;
 mod detect;
 mod error;
 
-pub use daemon::run;
+pub use daemon::{run, runs};
 pub use detect::detect;
 pub use error::NodeError;
 pub use muster_hardware::{PROBE_COMMAND, probe};

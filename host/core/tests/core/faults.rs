@@ -162,3 +162,45 @@ fn a_silent_node_keeps_its_job_until_an_administrator_sets_it_down() {
     world.step();
     assert!(world.nodes[0].runs.is_empty());
 }
+
+#[test]
+fn a_job_that_is_suspended_before_its_script_was_sent_starts_when_it_is_resumed() {
+    let mut world = World::new();
+    let job = world.try_submit(vec![request()]).unwrap();
+    let plan = world.plan().unwrap();
+    world.core.apply_plan(plan, Default::default());
+    world.commit_unheard();
+    world.act(job, JobAction::Suspend);
+    world.connect(0);
+    world.step();
+    assert_eq!(world.scripts, []);
+    world.act(job, JobAction::Resume);
+    assert_eq!(world.scripts.len(), 1);
+}
+
+#[test]
+fn a_heterogeneous_job_that_is_losing_a_part_is_not_requeued_to_wait_for_it() {
+    let mut world = World::new();
+    let whole_node = JobRequest { tasks: Some(4), ..request() };
+    let leader = world.try_submit(vec![whole_node.clone(), whole_node]).unwrap();
+    world.step();
+    let part = JobFilter { jobs: vec![JobId(leader.0 + 1).into()], ..JobFilter::default() };
+    world.core.act(&root(), &part, &JobAction::Cancel);
+    world.report(0, RunId { job: leader, attempt: 0 }, RunReport::Ended(RunEnd::Lost));
+    world.step();
+    let states: Vec<_> = world.jobs().iter().map(|job| job.state).collect();
+    assert_eq!(states, [JobState::NodeFail, JobState::Cancelled]);
+}
+
+#[test]
+fn a_script_that_left_the_store_is_stored_again_after_the_clock_is_set_back() {
+    let mut world = World::new();
+    let job = world.submit(request());
+    world.exit(job, 0);
+    world.wait(1000);
+    world.now = world.now.minus_seconds(1000);
+    world.crash();
+    world.submit(request());
+    let last = world.log.iter().rfind(|write| matches!(write, record::Write::Blob(..)));
+    assert!(matches!(last, Some(record::Write::Blob(_, Some(_)))), "{last:?}");
+}

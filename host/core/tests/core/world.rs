@@ -72,7 +72,7 @@ pub struct World {
     /// Every script that a node began.
     pub scripts: Vec<Job>,
     pub signals: Vec<(JobId, i32)>,
-    log: Vec<Write>,
+    pub log: Vec<Write>,
     planner: Planner,
 }
 
@@ -199,6 +199,8 @@ impl World {
             match write {
                 Write::Counters(counters) => stored.counters = counters,
                 Write::Job(id, job) => drop(jobs.insert(id, job)),
+                Write::Blob(digest, Some(_)) => stored.blobs.push(digest),
+                Write::Blob(digest, None) => stored.blobs.retain(|kept| *kept != digest),
                 Write::Spec(spec) => stored.specs.push(*spec),
                 Write::Array(id, summary) => drop(arrays.insert(id, summary)),
                 Write::Node(name, record) => stored.nodes.push((name, *record)),

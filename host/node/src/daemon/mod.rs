@@ -9,7 +9,7 @@ mod node;
 mod plugin_host;
 mod plugins;
 mod relay;
-mod runs;
+pub mod runs;
 mod session;
 mod surveys;
 

@@ -8,7 +8,7 @@ mod journal;
 mod launch;
 mod mounts;
 mod processes;
-pub(crate) mod protocol;
+pub mod protocol;
 mod scripts;
 mod signals;
 mod spawn;

@@ -9,11 +9,12 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
+pub use super::batch::Site;
+pub use super::hooks::{Call, Fault, Hooks, Outcome, Prepared};
 pub use run::Provision;
 pub use steps::{Outfit, Wishes};
 
-use super::batch::{self, Site};
-use super::hooks::{Outcome, Prepared};
+use super::batch;
 use crate::keeper::protocol::{FRAMING, Kept, Key, Reach, Standing, ToKeeper};
 use bytes::Bytes;
 use muster_hardware::Sample;
@@ -156,6 +157,7 @@ impl Runs {
                 provision: Provision::default(),
                 stage: Stage::Ready,
                 is_known: false,
+                is_suspended: false,
             };
             match provision.map(|provision| run.provision = provision) {
                 Err(fault) => self.outbox.finish(&mut run, fault),
@@ -194,6 +196,9 @@ impl Runs {
             }
             return;
         };
+        if matches!(order, RunOrder::Suspend | RunOrder::Resume) {
+            run.is_suspended = order == RunOrder::Suspend;
+        }
         match (&mut run.stage, order) {
             (Stage::Started, RunOrder::Stop(cause)) => outbox.stop(site, run, cause, now),
             (Stage::Started, RunOrder::Signal { signal, target }) => match target {

@@ -33,6 +33,9 @@ pub struct Run {
     /// The keeper has what the stage says without a note.
     #[serde(skip)]
     pub is_known: bool,
+    /// It holds back only steps that have yet to start, and a daemon that restarts forgets those.
+    #[serde(skip)]
+    pub is_suspended: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,7 +66,14 @@ impl Run {
         tracing::error!("the note on job {} cannot be read, so it will have no epilog", id.job);
         let job = muster_model::Job { id: id.job, attempt: id.attempt, ..Default::default() };
         let launch = Launch { job, batch: false, other_parts: Vec::new() };
-        Self { launch, spec: Arc::default(), provision: Provision::default(), stage, is_known: false }
+        Self {
+            launch,
+            spec: Arc::default(),
+            provision: Provision::default(),
+            stage,
+            is_known: false,
+            is_suspended: false,
+        }
     }
 
     pub fn id(&self) -> RunId {

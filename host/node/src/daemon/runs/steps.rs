@@ -29,6 +29,8 @@ pub struct Pending {
     launch: Arc<StepLaunch>,
     outfit: Result<Outfit, String>,
     options: BTreeMap<String, String>,
+    /// What its hooks gave, if its run was suspended meanwhile.
+    setup: Option<Result<TaskSetup, String>>,
 }
 
 /// What a step is given of the node.
@@ -88,7 +90,8 @@ impl Runs {
             Some(cause) => Err(cause),
             None => equip(&self.site.node, &run.spec, run.provision.limits.is_some(), &launch, &wishes),
         };
-        self.steps.insert(id, Step::Waiting(Pending { launch, outfit, options: wishes.options }));
+        self.steps
+            .insert(id, Step::Waiting(Pending { launch, outfit, options: wishes.options, setup: None }));
         self.settle(id.run);
     }
 
@@ -120,7 +123,7 @@ impl Runs {
     pub(super) fn settle(&mut self, id: RunId) {
         let Some(run) = self.runs.get(&id) else { return };
         let (may_start, is_over) = match run.stage {
-            Stage::Ready | Stage::Started => (true, false),
+            Stage::Ready | Stage::Started => (!run.is_suspended, false),
             Stage::Prolog { .. } | Stage::Suspended(..) => (false, false),
             Stage::Closing(_) | Stage::Epilog(_) | Stage::Printing(..) | Stage::Ended(..) => (false, true),
         };
@@ -132,6 +135,10 @@ impl Runs {
             } else if is_over {
                 self.end_step(step, StepEnd::default());
             }
+        }
+        let is_held = |step: &Step| matches!(step, Step::SettingUp(Pending { setup: Some(_), .. }));
+        for step in self.steps_of(id, |step| may_start && is_held(step)) {
+            self.start_step(step);
         }
         if !is_over {
             return;
@@ -181,8 +188,17 @@ impl Runs {
 
     pub(super) fn on_step_set_up(&mut self, id: StepId, setup: Result<TaskSetup, String>) {
         // It may have been stopped meanwhile.
+        if let Some(Step::SettingUp(step)) = self.steps.get_mut(&id) {
+            step.setup = Some(setup);
+        }
+        if self.runs.get(&id.run).is_some_and(|run| !run.is_suspended) {
+            self.start_step(id);
+        }
+    }
+
+    fn start_step(&mut self, id: StepId) {
         let waiting = self.steps.get_mut(&id).filter(|step| matches!(step, Step::SettingUp(_)));
-        let (Some(run), Some(Step::SettingUp(Pending { launch: step, outfit, .. }))) =
+        let (Some(run), Some(Step::SettingUp(Pending { launch: step, outfit, setup: Some(setup), .. }))) =
             (self.runs.get(&id.run), waiting.map(|step| std::mem::replace(step, Step::Running)))
         else {
             return;

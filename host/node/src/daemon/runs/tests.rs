@@ -1,5 +1,4 @@
 use super::*;
-use crate::daemon::hooks::{Fault, Hooks};
 use muster_model::{Digest, Exit, Job, JobId, PluginKind, PluginSetup, PluginVersion, StopCause, Usage};
 use muster_wire::FromNode;
 
@@ -235,4 +234,17 @@ fn a_step_whose_run_fails_its_prolog_never_starts() {
         (bench.helper, bench.told),
         (None, vec![FromNode::StepsEnded(vec![(STEP, StepEnd::default())])])
     );
+}
+
+#[test]
+fn a_step_whose_run_is_suspended_during_its_set_up_starts_when_that_is_resumed() {
+    let mut bench = Bench::launched(true, true);
+    bench.prolog_passes();
+    bench.runs.runs.get_mut(&ID).unwrap().provision.hooks[0].wanted.push(Hook::SetUp);
+    bench.launch_step();
+    bench.order(RunOrder::Suspend);
+    bench.step(|runs| runs.on_hooks(Outcome::SetUp(STEP, Ok(Default::default()))));
+    assert_eq!(bench.helper, None);
+    bench.order(RunOrder::Resume);
+    assert!(bench.helper.is_some() && bench.hooks == [Hook::Prolog, Hook::SetUp]);
 }
