@@ -62,7 +62,12 @@ impl Store {
             match whole(length)? {
                 block if checksum_of(&block) != checksum => return Err(bad("a checksum is wrong")),
                 block if block.is_empty() => return Ok(()),
-                block => take(rmp_serde::from_slice(&block).map_err(|error| bad(&error.to_string()))?)?,
+                block => {
+                    match rmp_serde::from_slice::<Group>(&block).map_err(|error| bad(&error.to_string()))? {
+                        group if group.is_shared_state() => take(group)?,
+                        _ => return Err(bad("it holds something that is no record of a cluster")),
+                    }
+                }
             }
         }
     }
@@ -89,7 +94,7 @@ fn checksum_of(block: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-fn write_block(out: &mut impl Write, block: &[u8]) -> Result<(), StoreError> {
+pub(crate) fn write_block(out: &mut impl Write, block: &[u8]) -> Result<(), StoreError> {
     let length = u32::try_from(block.len()).map_err(io::Error::other)?;
     Ok(out.write_all(&[&length.to_be_bytes(), &checksum_of(block).to_be_bytes(), block].concat())?)
 }

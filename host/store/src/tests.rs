@@ -114,3 +114,21 @@ fn a_copy_taken_after_any_commit_has_that_commit() {
         }
     }
 }
+
+#[test]
+fn a_backup_cannot_reach_what_the_store_keeps_for_itself() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, store) =
+        (Store::open(&folder.path().join("a")).unwrap(), Store::open(&folder.path().join("b")).unwrap());
+    let mut empty = Vec::new();
+    source.dump(&mut empty).unwrap();
+    // The first claims four billion pieces, which the next write to its key would set out to remove.
+    for (key, value) in [(&b"J1"[..], &b"\xc1\xff\xff\xff\xff"[..]), (b"G", b"\x01"), (b"mvote", b"\x01")] {
+        let mut backup = empty[..empty.len() - 8].to_vec();
+        let block = rmp_serde::to_vec(&Group([(key.into(), Some(value.into()))].into())).unwrap();
+        [&block[..], &[]].into_iter().for_each(|block| dump::write_block(&mut backup, block).unwrap());
+        assert!(
+            matches!(store.replace_with(&backup[..]), Err(StoreError::Backup(cause)) if cause.contains("no record"))
+        );
+    }
+}

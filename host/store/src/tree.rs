@@ -1,7 +1,7 @@
 //! sled, with the precautions that it needs.
 
 use crate::journal::{CAPACITY, Entry, Journal};
-use crate::keys::{Key, Kind};
+use crate::keys::{self, Key, Kind};
 use crate::{StoreError, io_at};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -47,6 +47,15 @@ impl Group {
 
     pub(crate) fn remove(&mut self, key: Key) {
         self.0.insert(key.0.into(), None);
+    }
+
+    /// Whether it leaves alone what a store keeps for itself, such as the pieces of long values.
+    pub(crate) fn is_shared_state(&self) -> bool {
+        let spans = keys::shared();
+        self.0.iter().all(|(key, value)| {
+            spans.iter().any(|(start, end)| (&start.0[..]..&end.0[..]).contains(&&key[..]))
+                && value.as_ref().is_none_or(|value| value.first() != Some(&IN_PIECES))
+        })
     }
 
     pub(crate) fn len(&self) -> usize {
