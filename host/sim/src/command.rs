@@ -77,7 +77,7 @@ impl Arguments {
         let mut names = DEFAULTS.map(|(_, name)| name.to_owned());
         let (trace, machine) = match (&self.trace, self.history) {
             (Some(path), _) => {
-                let trace = Trace::read(path)?;
+                let trace = trace::read(path)?;
                 let machine = self.described_machine()?.map_or_else(|| self.machine_for(&trace), Ok)?;
                 (trace, machine)
             }

@@ -1,6 +1,6 @@
 //! Puts a trace through a simulation.
 
-use crate::trace::{Tallies, Trace};
+use crate::trace::{self, Tallies, Trace};
 use crate::{Event, Machine, Policy, Result, Simulation};
 use muster_model::{JobId, JobState, Timestamp};
 use rustc_hash::FxHashMap;
@@ -61,7 +61,7 @@ impl Replay {
             while let Some((at, job)) = arrivals.next_if(|(_, job)| job.submit <= now.seconds()) {
                 match simulation.submit(
                     trace.users[job.user].clone(),
-                    vec![job.request(machine)],
+                    vec![trace::request(job, machine)],
                     job.seconds,
                 ) {
                     Ok(id) => drop(unfinished.insert(id, at)),

@@ -4,6 +4,8 @@
 #![recursion_limit = "256"]
 
 pub mod api;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 pub mod job_env;
 pub mod job_files;
 pub mod site;

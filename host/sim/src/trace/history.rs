@@ -1,8 +1,8 @@
 //! The jobs that this cluster has run.
 
-use super::{Asked, Trace, TraceJob};
 use crate::{Result, unusable};
 use muster_model::*;
+use muster_trace::{Asked, Trace, TraceJob};
 use muster_wire::{Client, Reply, Request};
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -139,6 +139,19 @@ impl Srun {
     }
 }
 
+/// Reads a command line as [`main`] would for a job and a step, and starts nothing.
+#[cfg(feature = "fuzzing")]
+pub fn rehearse(args: Vec<String>) -> Outcome {
+    let Sections { whole, parts } = Sections::read(&COMMAND, args, true)?;
+    check_agreement(&parts)?;
+    manner(&whole, &work::read(&whole, true)?.0, false)?;
+    parts.iter().try_for_each(|part| {
+        let step = request::within_job(part, "")?;
+        request::gpu_binding(part, &step).and(request::het_groups(part)).and(binding::read(part))?;
+        allocation::request(&request::for_job(part)?, "").and(work::command(part)).map(drop)
+    })
+}
+
 /// The parts of a step share these, so the first part has to give any that is given.
 fn check_agreement(parts: &[Given]) -> Outcome {
     for name in ["chdir", "export", "input", "output", "error", "open-mode", "mpi"] {
