@@ -25,6 +25,7 @@ mod step_faults;
 mod step_tools;
 mod steps;
 mod stopping;
+mod stores;
 mod swaps;
 mod terminal;
 mod trials;
