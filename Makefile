@@ -1,9 +1,9 @@
-# Each target does its own set-up. Only `bench` needs root, for the Slurm that it races.
+# Each target does its own set-up. Only `bench` needs root, for the Slurm that it races, and `store-fixture`.
 
 CARGO := toolchain=$$(scripts/toolchain) && PATH="$$toolchain:$$PATH" cargo
 VENV := target/venv
 
-.PHONY: build cgroup-v2 demo test lint conformance bench debug
+.PHONY: build cgroup-v2 demo test lint conformance bench debug simulate planted-bugs fuzz store-fixture
 
 # Starting is most of what a command costs, and a static program starts a third faster. That takes
 # the C library's archive: libc6-dev has it on Debian, and glibc-static on Red Hat.
@@ -24,6 +24,27 @@ debug:
 test: debug
 	$(CARGO) test --locked --workspace
 
+SEEDS := 0..10000
+simulate:
+	export MUSTER_SEEDS=$(SEEDS) && $(CARGO) test --locked --workspace --test simulation through_every_fault -- --nocapture
+
+planted-bugs:
+	PATH="$$(scripts/toolchain):$$PATH" cluster-tests/rig/plant
+
+# It needs a C++ compiler.
+FUZZ := values commands files wire
+FUZZ_SECONDS := 600
+fuzz: target/tools/bin/cargo-fuzz
+	export PATH="$$(scripts/toolchain):$(CURDIR)/target/tools/bin:$$PATH" && \
+		for target in $(FUZZ); do cluster-tests/fuzz/run $$target $(FUZZ_SECONDS) || exit; done
+
+target/tools/bin/cargo-fuzz:
+	$(CARGO) install --locked --debug --root target/tools cargo-fuzz@0.13.2
+
+store-fixture: debug
+	cluster-tests/stores/write target/debug/muster \
+		"$$(ls -t target/debug/build/muster-cluster-tests-*/out/faulty-admission.wasm | head -1)"
+
 # The confinement tests again, under cgroup v2 in qemu. It needs qemu-system-x86, busybox-static and cpio.
 cgroup-v2: debug
 	tests=$$($(CARGO) test --locked --workspace --test hardware --no-run 2>&1 | grep -o '[^(]*/deps/hardware-[0-9a-f]*') && \
@@ -31,6 +52,7 @@ cgroup-v2: debug
 
 lint: $(VENV)/ready
 	$(CARGO) fmt --all --check
+	PATH="$$(scripts/toolchain):$$PATH" rustfmt --edition 2024 --check cluster-tests/fuzz/targets/*.rs
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	$(CARGO) clippy --locked --package muster-sdk --target wasm32-unknown-unknown -- --deny warnings
 	$(VENV)/bin/ruff check --no-cache cluster-tests sdk plugins $(SCRIPTS)
