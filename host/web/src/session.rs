@@ -11,14 +11,13 @@ use muster_wire::{
     local,
 };
 use std::sync::Arc;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 pub struct Session {
     pub user: User,
     pub token: Token,
     read_only: bool,
-    reader: FrameReader<OwnedReadHalf>,
-    writer: FrameWriter<OwnedWriteHalf>,
+    reader: FrameReader<muster_wire::Stream>,
+    writer: FrameWriter<muster_wire::Stream>,
 }
 
 #[derive(Clone)]
@@ -51,7 +50,7 @@ impl Token {
     /// Fails unless the token holds now.
     pub async fn open(self) -> Outcome<Session> {
         let (reader, writer) =
-            local::connect_async(&self.controller.socket).map_err(WireError::from)?.into_split();
+            local::connect_async(&self.controller.socket).map_err(WireError::from)?.split();
         let (reader, writer) = (FrameReader::new(reader), FrameWriter::new(writer));
         let check = Request::Token(TokenRequest::Check(self.text.clone()));
         let mut session = Session { user: User::default(), token: self, read_only: true, reader, writer };

@@ -17,6 +17,7 @@ mod join;
 mod node_message;
 mod pieces;
 mod plugin_message;
+mod stream;
 mod token_message;
 
 pub use authority::Authority;
@@ -30,6 +31,7 @@ pub use local::SOCKET;
 pub use node_message::*;
 pub use pieces::Pieces;
 pub use plugin_message::*;
+pub use stream::{Listener, Stream};
 pub use token_message::*;
 
 /// Rises when a change is more than a new field with a default. Every frame carries it.
