@@ -12,9 +12,9 @@ function set(name, label, value, remark, bar) {
 
 const draw = () => show(byId("tiles"), Object.values(tiles).map((tile) => tile?.cloneNode(true)));
 
-export function showStatistics({ running, pending, started, submitted, passes }) {
-  set("running", "Running", count(running), `${count(started)} started`);
-  set("pending", "Waiting", count(pending), `${count(submitted)} submitted`);
+export function showStatistics({ running, pending, passes }) {
+  set("running", "Running", count(running), running === 1 ? "job" : "jobs");
+  set("pending", "Waiting", count(pending), pending === 1 ? "job" : "jobs");
   set("pass", "Scheduler pass", latency((1000 * passes.total_us) / (passes.count || 1)), "mean");
   draw();
 }
