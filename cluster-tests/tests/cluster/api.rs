@@ -229,6 +229,22 @@ fn any_controller_serves_and_a_token_outlives_the_leader() {
 }
 
 #[test]
+fn a_port_that_is_taken_stops_no_controller_and_is_sent_no_tokens() {
+    let cluster = Cluster::small();
+    let usual = Api::of(&cluster, "").url;
+    cluster.kill(&["controller"]);
+    let mut taken = None;
+    expect("the port is ours", true, || {
+        taken = std::net::TcpListener::bind(usual.trim_start_matches("http://")).ok();
+        taken.is_some()
+    });
+    cluster.resume();
+    let moved = Api::of(&cluster, "");
+    assert_ne!(moved.url, usual);
+    moved.get("nodes");
+}
+
+#[test]
 fn beyond_loopback_it_needs_tls_and_takes_up_a_renewed_certificate() {
     let cluster = Cluster::small();
     let plain = Api::of(&cluster, "");

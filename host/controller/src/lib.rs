@@ -88,6 +88,8 @@ pub enum Ending {
 #[derive(Clone)]
 struct Own {
     name: String,
+    /// Of its dashboard.
+    web_url: Option<String>,
     config_path: PathBuf,
     folder: PathBuf,
     store: Store,
@@ -115,7 +117,7 @@ fn read_config(path: &Path) -> Result<(Config, String), ControllerError> {
 
 /// Serves as the controller with this name until TERM or INT, or until its store fails or it is deposed.
 /// The caller holds its folder's lock.
-pub fn run(config_path: &Path, name: &str) -> Result<Ending, ControllerError> {
+pub fn run(config_path: &Path, name: &str, web_url: Option<String>) -> Result<Ending, ControllerError> {
     let config_path = std::path::absolute(config_path).map_err(failed(config_path.display()))?;
     let (config, _) = read_config(&config_path)?;
     let advice = disk::how_to_restore(&config, &config_path, name);
@@ -129,7 +131,7 @@ pub fn run(config_path: &Path, name: &str) -> Result<Ending, ControllerError> {
             biased;
             _ = term.recv() => Ok(Ending::Stopped),
             _ = tokio::signal::ctrl_c() => Ok(Ending::Stopped),
-            ended = serve(config_path, config, name, &advice) => ended,
+            ended = serve(config_path, config, name, web_url, &advice) => ended,
         }
     });
     // Whatever was acknowledged is durable, so nothing needs to be waited for.
@@ -153,6 +155,7 @@ async fn serve(
     config_path: PathBuf,
     config: Config,
     name: &str,
+    web_url: Option<String>,
     advice: &str,
 ) -> Result<Ending, ControllerError> {
     let (folder, members) = (config.controller_dir(name), config.controller.all());
@@ -178,7 +181,7 @@ async fn serve(
         true => Some(Replica::start(store.clone(), &folder, members.clone(), credentials.clone()).await?),
         false => None,
     };
-    let own = Own { name: name.into(), config_path, folder, store, relay, authority };
+    let own = Own { name: name.into(), web_url, config_path, folder, store, relay, authority };
     let front = Arc::new(Front {
         relay: own.relay.clone(),
         replica: replica.clone(),

@@ -61,20 +61,17 @@ impl Service {
     }
 
     async fn issue(&self, bearer: Bearer) -> Result<IssuedToken, Refusal> {
-        let (uid, name, _alone) = (bearer.user.uid, self.own.name.clone(), CHANGING_KEYS.lock().await);
-        let (key, new) = match self.store.token_key(uid).map_err(internal)? {
-            Some(key) => (key, None),
+        let (uid, _alone) = (bearer.user.uid, CHANGING_KEYS.lock().await);
+        let key = match self.store.token_key(uid).map_err(internal)? {
+            Some(key) => key,
             None => {
                 let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
                 let key = Bytes::copy_from_slice(&random.map_err(internal)?.expose());
-                (key.clone(), Some(Write::TokenKey(uid, Some(key))))
+                let write = Write::TokenKey(uid, Some(key.clone()));
+                self.users.core.ask(move |driver| driver.core.save(write)).await.map(|()| key)?
             }
         };
-        let url = self.users.core.ask(move |driver| {
-            new.into_iter().for_each(|write| driver.core.save(write));
-            driver.core.config().web_url(&name)
-        });
-        Ok(IssuedToken { url: url.await?, token: sign(&bearer, &key), expires: bearer.expires })
+        Ok(IssuedToken { url: self.own.web_url.clone(), token: sign(&bearer, &key), expires: bearer.expires })
     }
 }
 

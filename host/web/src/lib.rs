@@ -40,24 +40,25 @@ struct Controller {
 }
 
 /// Serves on a thread of its own, for the controller with this name, until the process ends. `store` is the name of the
-/// store in that controller's folder.
-pub fn start(config: Config, name: &str, store: &str) -> Result<(), WebError> {
-    let Some((address, url)) = config.web_listen(name).zip(config.web_url(name)) else { return Ok(()) };
+/// store in that controller's folder. It gives the dashboard's address, unless that is switched off.
+pub fn start(config: Config, name: &str, store: &str) -> Result<Option<String>, WebError> {
+    let Some(address) = config.web_listen(name) else { return Ok(None) };
     let tls = config.web.certificate.clone().zip(config.web.key.clone()).map(tls::Tls::load).transpose()?;
-    let listener = match TcpListener::bind(address).map_err(|cause| WebError::Listen { address, cause }) {
-        // Any user can take a port, and must not keep the controller down by that.
-        Err(error) if config.web.listen.is_none() => {
-            tracing::error!("{error}; there is no API or dashboard until the controller restarts");
-            return Ok(());
+    let bound = TcpListener::bind(address).or_else(|error| match config.web.listen {
+        Some(_) => Err(error),
+        // Any user can take a port. That must neither keep the controller down, nor have tokens sent to them.
+        None => {
+            tracing::warn!(%address, %error, "the usual port for HTTP cannot be had, so another is taken");
+            TcpListener::bind((address.ip(), 0))
         }
-        bound => bound?,
-    };
-    let folder = config.controller_dir(name);
+    });
+    let listener = bound.map_err(|cause| WebError::Listen { address, cause })?;
+    let (url, folder) = (config.web_url(name, listener.local_addr()?), config.controller_dir(name));
     serving::start(
         listener,
         tls,
         Controller { socket: folder.join(muster_wire::SOCKET), store: folder.join(store) },
     )?;
     tracing::info!(%url, "the API and the dashboard are served");
-    Ok(())
+    Ok(Some(url))
 }

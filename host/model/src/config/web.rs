@@ -54,14 +54,13 @@ impl Config {
         self.web.listen.or_else(own).filter(|_| self.web.enabled)
     }
 
-    /// Where this controller's dashboard is, with no slash at the end.
-    pub fn web_url(&self, controller: &str) -> Option<String> {
-        let listen = self.web_listen(controller)?;
+    /// Where the dashboard is of a controller that has bound this address, with no slash at the end.
+    pub fn web_url(&self, controller: &str, bound: SocketAddr) -> String {
         let scheme = if self.web.certificate.is_some() { "https" } else { "http" };
-        if listen.ip().is_loopback() {
-            return Some(format!("{scheme}://{listen}"));
+        let address = self.controller.all().remove(controller).filter(|_| !bound.ip().is_loopback());
+        match address.as_ref().and_then(|address| address.rsplit_once(':')) {
+            Some((host, _)) => format!("{scheme}://{host}:{}", bound.port()),
+            None => format!("{scheme}://{bound}"),
         }
-        let address = self.controller.all().remove(controller)?;
-        Some(format!("{scheme}://{}:{}", address.rsplit_once(':')?.0, listen.port()))
     }
 }

@@ -144,8 +144,8 @@ fn run(daemon: Daemon) -> Result<()> {
                     .with_context(|| format!("cannot make {}", folder.display()))?;
             }
             let lock = Lock::take(&folder.join(lock::DAEMON))?;
-            muster_web::start(settings, &name, muster_controller::STORE)?;
-            if muster_controller::run(&config, &name)? == Ending::StartAfresh {
+            let web_url = muster_web::start(settings, &name, muster_controller::STORE)?;
+            if muster_controller::run(&config, &name, web_url)? == Ending::StartAfresh {
                 lock.keep_through_exec()?;
                 return Err(std::process::Command::new(program).args(std::env::args_os().skip(1)).exec())
                     .context("cannot start afresh");
