@@ -34,7 +34,10 @@ pub fn confines(file: Option<&[Line]>, task_plugin: Option<&Setting>, notes: &mu
             ),
         }
     }
-    let Some(first) = kept.first() else { return false };
+    let Some(first) = kept.first() else {
+        notes.list.push("no cgroup.conf constrains anything, so the nodes have confine = false".into());
+        return false;
+    };
     if uses_cgroups.is_none() {
         notes.add(&first.place, format!("{} has no effect, since TaskPlugin lacks task/cgroup", first.key));
         return false;
