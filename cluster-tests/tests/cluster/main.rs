@@ -20,6 +20,7 @@ mod plugins;
 mod replicas;
 mod restarts;
 mod roles;
+mod several_clusters;
 mod silence;
 mod step_faults;
 mod step_tools;

@@ -21,7 +21,7 @@ pub static COMMAND: Command = Command {
 };
 
 const OPTIONS: &[Opt] = &[
-    works("-a --all_clusters", "This host reaches one cluster, which is always shown."),
+    works("-a --all_clusters", "As `--clusters=all`."),
     works(
         "-t --time =UNIT",
         "`Seconds`, `Minutes`, `Hours` or `Percent`, or `SecPer`, `MinPer` or `HourPer` for both.",

@@ -68,6 +68,11 @@ impl Client {
         }
     }
 
+    /// For another cluster, with the same patience.
+    pub fn moved_to(self, path: impl Into<PathBuf>) -> Self {
+        Self::at(path).with_patience(self.patience)
+    }
+
     /// Another client, which takes over the open connection.
     pub fn split_off(&mut self) -> Self {
         Self {

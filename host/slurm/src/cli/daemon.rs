@@ -1,7 +1,9 @@
 //! Calls to the daemon, with each refusal turned into Slurm's words.
 
+use super::clusters::{self, Cluster};
 use super::{Failure, Given, Outcome};
 use crate::job_row::{Context, JobRow};
+use crate::listing::Text;
 use crate::spelling::size::Units;
 use crate::step_row::Named;
 use muster_model::{Acted, ClusterView, JobAction, JobFilter, JobPage, JobRef, JobState, RefusalCode};
@@ -14,28 +16,46 @@ use std::sync::Arc;
 pub struct Daemon {
     client: Client,
     here: Option<Host>,
+    /// If an option or a constraint has picked the cluster.
+    pub chosen: Option<Cluster>,
     /// What Slurm prints before the words for a refusal.
     pub lead: &'static str,
 }
 
 impl Daemon {
-    /// Connects at the first call, which it makes at once if `--clusters` must be checked.
+    /// Connects at the first call, which it makes at once if `--clusters` must be checked. With several clusters, the
+    /// whole command is run for each in turn, and this ends it.
     pub fn new(given: &Given, lead: &'static str) -> Result<Self, Failure> {
-        let mut daemon = Self::unchecked(lead)?;
-        let mut named = given.list("clusters");
-        named.retain(|name| name != "all" && name != "-1");
-        if !named.is_empty() {
-            let here = daemon.cluster(false)?.name;
-            if let Some(other) = named.iter().find(|&name| *name != here) {
-                let failure = Failure::error(format!("No cluster '{other}' known by database."));
-                return Err(failure.because(format!("this host reaches only {here}")));
-            }
+        let named = clusters::chosen(given);
+        if named.len() > 1 {
+            return Err(Failure::Exit(clusters::in_turn(given, &named)?));
+        }
+        let daemon = Self::to_submit(given, lead)?;
+        if let Some(cluster) = daemon.chosen.as_ref().filter(|_| clusters::has_heading(given)) {
+            Text::of_line(format_args!("CLUSTER: {}", cluster.name)).print()?;
         }
         Ok(daemon)
     }
 
+    /// Among several clusters, [`Self::submit`] chooses.
+    pub fn to_submit(given: &Given, lead: &'static str) -> Result<Self, Failure> {
+        let mut daemon = Self::unchecked(lead)?;
+        if let Ok([only]) = <[Cluster; 1]>::try_from(clusters::chosen(given)) {
+            daemon.turn_to(only)?;
+        }
+        Ok(daemon)
+    }
+
+    pub(super) fn turn_to(&mut self, cluster: Cluster) -> Outcome {
+        (self.client, self.here) = (cluster.client().map_err(Failure::error)?, None);
+        let name = self.cluster(false)?.name;
+        cluster.confirm(&name)?;
+        self.chosen = Some(Cluster { name, ..cluster });
+        Ok(())
+    }
+
     pub fn unchecked(lead: &'static str) -> Result<Self, Failure> {
-        Ok(Self { client: Client::from_env().map_err(Failure::error)?, here: None, lead })
+        Ok(Self { client: Client::from_env().map_err(Failure::error)?, here: None, chosen: None, lead })
     }
 
     pub fn split_off(&mut self) -> Client {

@@ -85,6 +85,10 @@ impl Given {
         given
     }
 
+    pub fn command_name(&self) -> &'static str {
+        self.command.name
+    }
+
     fn push(&mut self, opt: &'static Opt, value: &str, source: Source) {
         self.entries.push(Entry { opt, name: opt.name(), value: value.into(), source });
     }

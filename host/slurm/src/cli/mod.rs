@@ -1,11 +1,13 @@
 //! What every command is made of: a table of options, a line to the daemon, and a way to fail.
 
+mod clusters;
 mod daemon;
 pub mod declared;
 mod failure;
 mod given;
 mod opt;
 pub mod remote;
+mod routing;
 pub mod users;
 
 pub use daemon::{Daemon, settle};
@@ -40,7 +42,7 @@ pub const ABOUT: &[Opt] = &[
 ];
 pub const CLUSTER: &[Opt] = &[works(
     "-M --clusters --cluster =NAMES $SLURM_CLUSTERS",
-    "Must name this cluster, or be `all`. Other clusters are refused.",
+    "Any of the clusters that this host has joined, or `all`. Of several, a job goes where it can start first.",
 )];
 pub const QUERY: &[Opt] = &[
     works("--json --yaml [=VERSION]", "Print JSON, which is also YAML, in Muster's own schema."),
@@ -48,7 +50,7 @@ pub const QUERY: &[Opt] = &[
 ];
 pub const FEDERATION: &[Opt] = &[
     no_effect("--federation --sibling", "this cluster is in no federation"),
-    works("--local", "Only this cluster is shown, as always."),
+    works("--local", "Only this cluster is shown, as it is without `--clusters`."),
 ];
 
 impl Command {

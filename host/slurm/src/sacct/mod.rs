@@ -26,7 +26,7 @@ pub static COMMAND: Command = Command {
 
 const OPTIONS: &[Opt] = &[
     works("-A --accounts =NAMES", "Only jobs of these accounts."),
-    works("-L --allclusters", "This host reaches one cluster, which is always shown."),
+    works("-L --allclusters", "As `--clusters=all`."),
     works("-X --allocations", "Leave out the rows of scripts and steps."),
     works("-a --allusers", "Everyone's jobs, and not only your own."),
     works("--array", "One row for each task of an array, up to 1,000,000 in a record."),

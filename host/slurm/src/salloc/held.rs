@@ -147,11 +147,7 @@ fn submit(wish: &Wish, whole: &Given, daemon: &mut Daemon) -> Result<JobId, Fail
     let mut other_parts = wish.parts.iter().map(request).collect::<Result<Vec<_>, _>>()?;
     let job = Submission { request: other_parts.remove(0), ..Submission::default() };
     let submit = SubmitRequest { key: random_key()?, job, other_parts, test_only: whole.has("test-only") };
-    let Reply::Submitted(mut answers) = daemon.call(&Request::Submit(vec![submit]))? else {
-        return Err(daemon.unexpected());
-    };
-    let answer = answers.pop().ok_or_else(|| daemon.unexpected())?;
-    let submitted = answer.map_err(|refusal| Failure::refusal(daemon.lead, refusal))?;
+    let submitted = daemon.submit(whole, submit)?;
     crate::sbatch::tell(&submitted);
     if whole.has("test-only") { Err(Failure::Exit(0)) } else { Ok(submitted.job) }
 }

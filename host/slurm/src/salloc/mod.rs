@@ -60,7 +60,7 @@ fn main(args: Vec<String>) -> Outcome {
         text => Signal::try_from(signal::parse(text)?).map_err(|_| "it cannot be a real-time signal".into()),
     })?;
     let inbox = Inbox::new(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGCHLD])?;
-    let mut daemon = Daemon::new(&whole, "salloc: error: Job submit/allocate failed: ")?;
+    let mut daemon = Daemon::to_submit(&whole, "salloc: error: Job submit/allocate failed: ")?;
     let command = whole.operands.first().map(String::as_str);
     let (name, kind) = match whole.has("no-shell") {
         true => ("no-shell", Interactive::Detached),
@@ -127,6 +127,14 @@ fn start(given: &Given, held: &Held, hostfile: &File, daemon: &mut Daemon) -> Re
     let (program, arguments) = given.operands.split_first().unwrap_or((&shell, &[]));
     let mut command = std::process::Command::new(program);
     command.args(arguments).env(muster_step::HOSTFILE_VARIABLE, hostfile);
+    // So that its commands reach the cluster that has the job.
+    command.envs(
+        daemon
+            .chosen
+            .iter()
+            .flat_map(|cluster| &cluster.socket)
+            .map(|socket| (muster_wire::SOCKET_VARIABLE, socket)),
+    );
     if let Some(folder) = given.get("chdir") {
         command.current_dir(folder);
     }

@@ -88,13 +88,9 @@ fn main(args: Vec<String>) -> Outcome {
     let job = Submission { request, script: script.text.into(), environment: exported.entries.into() };
 
     let submit = SubmitRequest { key: random_key()?, job, other_parts, test_only };
-    let mut daemon = Daemon::new(&whole, lead)?;
-    let Reply::Submitted(mut answers) = daemon.call(&Request::Submit(vec![submit]))? else {
-        return Err(daemon.unexpected());
-    };
-    let answer = answers.pop().ok_or_else(|| daemon.unexpected())?;
-    let submitted = answer.map_err(|refusal| Failure::refusal(lead, refusal))?;
-    announce(&submitted, &whole, &mut daemon)?;
+    let mut daemon = Daemon::to_submit(&whole, lead)?;
+    let submitted = daemon.submit(&whole, submit)?;
+    announce(&submitted, &whole, &daemon)?;
     if !whole.has("wait") || test_only {
         return Ok(());
     }
@@ -144,14 +140,13 @@ pub fn tell(Submitted { job, warnings, forecast }: &Submitted) {
     }
 }
 
-fn announce(submitted: &Submitted, given: &Given, daemon: &mut Daemon) -> Outcome {
+fn announce(submitted: &Submitted, given: &Given, daemon: &Daemon) -> Outcome {
     tell(submitted);
     let job = submitted.job;
     if given.has("test-only") || given.has("quiet") {
         return Ok(());
     }
-    let cluster =
-        given.has("clusters").then(|| daemon.cluster(false)).transpose()?.map(|cluster| cluster.name);
+    let cluster = daemon.chosen.as_ref().map(|cluster| &cluster.name);
     Text::of_line(match (given.has("parsable"), cluster) {
         (true, None) => job.to_string(),
         (true, Some(cluster)) => format!("{job};{cluster}"),

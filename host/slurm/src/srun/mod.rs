@@ -58,7 +58,7 @@ fn main(args: Vec<String>) -> Outcome {
     parts.iter().try_for_each(|part| work::command(part).and(binding::read(part)).map(drop))?;
     let manner = manner(&whole, &work, job.is_some())?;
     let inbox = Inbox::new(watch::SIGNALS)?;
-    let daemon = Daemon::new(&whole, "srun: error: Unable to allocate resources: ")?;
+    let daemon = Daemon::to_submit(&whole, "srun: error: Unable to allocate resources: ")?;
     let mut srun = Srun { whole, parts, ends, manner, inbox, daemon };
     let exit = match job {
         Some(job) => srun.step(job, None, work)?,
