@@ -138,11 +138,11 @@ impl Browser {
     }
 
     /// Exceptions, and breaches of the page's policy.
-    pub fn errors(&self) -> Vec<&Value> {
+    pub fn errors(&self) -> Vec<String> {
         let is_error = |event: &&Value| {
             event["method"] == "Runtime.exceptionThrown" || event["params"]["entry"]["source"] == "security"
         };
-        self.events.iter().filter(is_error).collect()
+        self.events.iter().filter(is_error).map(Value::to_string).collect()
     }
 
     pub fn urls_fetched(&self) -> Vec<&str> {

@@ -50,7 +50,7 @@ fn it_shows_the_cluster_live_and_users_text_stays_text() {
         browser.eval("[window.ran ?? 0, document.scripts.length, document.images.length]"),
         json!([0, 1, 1])
     );
-    assert_eq!(browser.errors(), [&json!(0); 0]);
+    assert_eq!(browser.errors(), [""; 0]);
     let origin = Api::of(&cluster, "").url;
     assert!(
         browser.urls_fetched().iter().all(|url| url.starts_with(&origin)),
@@ -95,5 +95,5 @@ fn a_long_queue_is_paged_and_searched_by_the_controller() {
     assert!(browser.eval("document.querySelectorAll('*').length").as_u64().unwrap() < 1000);
     browser.fill("#search", "part-2-999");
     browser.expect("#jobs td:first-child", &["3000"]);
-    assert_eq!(browser.errors(), [&json!(0); 0]);
+    assert_eq!(browser.errors(), [""; 0]);
 }

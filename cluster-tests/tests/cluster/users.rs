@@ -107,6 +107,7 @@ fn a_compute_node_speaks_only_for_the_owners_of_its_jobs() {
     succeed(&mut cluster.as_nobody(cluster.sbatch("-w n1", "echo $$ > pid; sleep 600")));
     cluster.pid_in("pid");
     succeed(&mut submit());
+    assert_contains(&fail(&mut cluster.as_nobody(on_n1(&cluster, "muster token"))), "on a compute node");
 }
 
 #[test]
@@ -117,6 +118,7 @@ fn a_login_host_speaks_for_any_ordinary_user() {
     let cluster = with_scope(Scope::Login);
     succeed(&mut cluster.as_nobody(on_n1(&cluster, "sbatch --wait -o out --wrap 'id -un'")));
     assert_eq!(cluster.read("out"), "nobody");
+    succeed(&mut cluster.as_nobody(on_n1(&cluster, "muster token")));
 }
 
 #[test]

@@ -49,7 +49,7 @@ impl Command {
         let line = if self.link {
             format!(
                 "{}/#token={token}",
-                url.context("the dashboard is switched off, under [web] in muster.toml")?
+                url.context("the controller serves no dashboard; see [web] in muster.toml, and its log")?
             )
         } else if self.json {
             serde_json::json!({ "token": token, "expires": expires.seconds(), "url": url }).to_string()

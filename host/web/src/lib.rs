@@ -52,7 +52,13 @@ pub fn start(config: Config, name: &str, store: &str) -> Result<Option<String>, 
             TcpListener::bind((address.ip(), 0))
         }
     });
-    let listener = bound.map_err(|cause| WebError::Listen { address, cause })?;
+    let listener = match bound.map_err(|cause| WebError::Listen { address, cause }) {
+        Err(error) if config.web.listen.is_none() => {
+            tracing::error!(%error, "this host has no loopback, and so no API or dashboard");
+            return Ok(None);
+        }
+        bound => bound?,
+    };
     let (url, folder) = (config.web_url(name, listener.local_addr()?), config.controller_dir(name));
     serving::start(
         listener,
