@@ -50,7 +50,7 @@ pub const QUERY: &[Opt] = &[
 ];
 pub const FEDERATION: &[Opt] = &[
     no_effect("--federation --sibling", "this cluster is in no federation"),
-    works("--local", "Only this cluster is shown, as it is without `--clusters`."),
+    works("--local", "As always, other clusters are shown only if `--clusters` names them."),
 ];
 
 impl Command {
