@@ -163,7 +163,7 @@ fn the_tarball_makes_a_cluster_of_three_nodes_and_the_debian_package_runs_a_job(
     let script = r#"../scripts/package/make "$0" "$1" tar deb; ./deploy tar "$1"/*.tar.gz; ./deploy deb "$1"/muster_*.deb"#;
     let mut command = Command::new("sh");
     command.args(["-ec", script]).args([program("muster").parent().unwrap(), out.path()]);
-    assert_eq!(succeed(command.current_dir(fixture("")).env("GZIP_LEVEL", "1")).lines().count(), 5);
+    assert_eq!(succeed(command.current_dir(fixture("")).env("GZIP_LEVEL", "1")).lines().count(), 6);
 }
 
 #[test]

@@ -165,10 +165,17 @@ impl Join {
         let present = path.exists().then(|| crate::read_config(&path)).transpose()?;
         let layout = Config { state_dir: dir.clone(), ..Config::default() };
         let folder = present.as_ref().unwrap_or(&layout).node_dir(&name);
+        let (token, trusted): (Token, _) =
+            (token.parse()?, [&folder, &dir.join(OWN_NODE), &layout.authority_dir()]);
+        ensure!(
+            trusted.into_iter().all(|folder| token.fits_authority_in(folder)),
+            "{} is for another cluster than this token; give a folder beneath it as --dir",
+            dir.display()
+        );
         // Users have to reach the socket and their scripts.
         nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let joined = runtime.block_on(muster_wire::join(&self.address, token.parse()?, &name, &folder));
+        let joined = runtime.block_on(muster_wire::join(&self.address, token, &name, &folder));
         let Joined { cluster, controllers, .. } =
             joined.with_context(|| format!("cannot join {}", self.address))?;
         let controller = match controllers.len() {
@@ -182,6 +189,12 @@ impl Join {
             Some(Config { cluster, .. }) => {
                 bail!("{} is for cluster {cluster}; give another --dir", path.display())
             }
+        }
+        if dir.parent() == Some(Path::new(HOME)) {
+            let clusters = Path::new(HOME).join("clusters");
+            std::fs::create_dir_all(&clusters)
+                .with_context(|| format!("cannot make {}", clusters.display()))?;
+            link(&clusters, &config.cluster, &folder.join(SOCKET))?;
         }
         link(&dir, OWN_NODE, &folder)?;
         link(&dir, SOCKET, &folder.join(SOCKET))?;

@@ -8,9 +8,9 @@ use std::fs;
 use std::path::Path;
 
 /// Beneath `share`, where `man` and each shell look.
-pub fn write(mut command: Command, share: &Path) -> Result<()> {
+pub fn write(command: Command, share: &Path) -> Result<()> {
     let name = command.get_name().to_owned();
-    let mut write = || {
+    let write = || {
         let shells = [
             (Bash, "bash-completion/completions", name.clone()),
             (Fish, "fish/vendor_completions.d", format!("{name}.fish")),
@@ -18,7 +18,7 @@ pub fn write(mut command: Command, share: &Path) -> Result<()> {
         ];
         for (shell, folder, file) in shells {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command, &name, &mut script);
+            clap_complete::generate(shell, &mut command.clone(), &name, &mut script);
             fs::create_dir_all(share.join(folder))
                 .and_then(|()| fs::write(share.join(folder).join(file), script))?;
         }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use muster_model::{Digest, Timestamp};
 use rcgen::{KeyPair, PublicKeyData};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, SignatureScheme};
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,12 @@ pub struct Token {
 impl Token {
     pub(crate) fn unsealed(scope: Scope, made: Timestamp, seconds: u32, authority: Digest) -> Self {
         Self { scope, made, seconds, authority: std::array::from_fn(|at| authority.0[at]), seal: [0; 32] }
+    }
+
+    /// Also if the folder trusts no authority yet.
+    pub fn fits_authority_in(&self, folder: &Path) -> bool {
+        let trusted = CertificateDer::from_pem_file(folder.join(AUTHORITY)).ok();
+        trusted.is_none_or(|certificate| Digest::of(&certificate).0.starts_with(&self.authority))
     }
 
     pub(crate) fn sealed_text(&self, name: Option<&str>) -> Vec<u8> {

@@ -27,9 +27,9 @@ pub async fn examine(
 /// A user whom no host knows goes by their number, and one whom only this node lacks can still run jobs.
 fn difference((uid, name): (u32, String)) -> Option<String> {
     let fault = match (User::from_name(&name).ok()?, User::from_uid(uid.into()).ok()?) {
-        (Some(same), _) if same.uid.as_raw() == uid => return None,
-        (Some(other), _) => format!("user {name} has uid {} there, and {uid} elsewhere", other.uid),
-        (None, Some(other)) => format!("uid {uid} is {} there, and {name} elsewhere", other.name),
+        (_, Some(same)) if same.name == name => return None,
+        (_, Some(other)) => format!("uid {uid} is {} there, and {name} elsewhere", other.name),
+        (Some(other), None) => format!("user {name} has uid {} there, and {uid} elsewhere", other.uid),
         (None, None) if name == uid.to_string() => return None,
         (None, None) => format!("it does not know user {name}, whose jobs lack their groups and home there"),
     };

@@ -12,7 +12,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 const FOLDER_VARIABLE: &str = "MUSTER_CLUSTERS";
-const DEFAULT_FOLDER: &str = "/etc/muster/clusters";
+const DEFAULT_FOLDER: &str = "/var/lib/muster/clusters";
 /// Tells a command that is run again for each cluster whose turn it is.
 const TURN_VARIABLE: &str = "MUSTER_CLUSTER_TURN";
 /// For which one cluster may hold up the others, unless `MUSTER_TIMEOUT` says.
