@@ -45,6 +45,10 @@ impl Core {
             (JobState::Pending, _) => self.finish(id, JobState::Failed),
             _ => self.finish(id, ending),
         }
+        if self.table[id].job.het.is_some() {
+            // The script may have been waiting for this part's nodes.
+            self.launch(id);
+        }
     }
 
     /// A heterogeneous job can start again only if none of its parts has ended for good, or is about to.

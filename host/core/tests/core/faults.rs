@@ -204,3 +204,16 @@ fn a_script_that_left_the_store_is_stored_again_after_the_clock_is_set_back() {
     let last = world.log.iter().rfind(|write| matches!(write, record::Write::Blob(..)));
     assert!(matches!(last, Some(record::Write::Blob(_, Some(_)))), "{last:?}");
 }
+
+#[test]
+fn a_heterogeneous_job_starts_without_a_part_that_was_cancelled_in_its_prolog() {
+    let mut world = World::new();
+    let whole_node = JobRequest { tasks: Some(4), ..request() };
+    let leader = world.try_submit(vec![whole_node.clone(), whole_node]).unwrap();
+    let plan = world.plan().unwrap();
+    world.core.apply_plan(plan, Default::default());
+    // Its node never says that it is ready.
+    world.core.take_effects();
+    world.act(JobId(leader.0 + 1), JobAction::Cancel);
+    assert_eq!(world.scripts.iter().map(|job| job.id).collect::<Vec<_>>(), [leader]);
+}
