@@ -1,6 +1,6 @@
 //! The indices of an array, kept as strided ranges so that ten million tasks cost a few bytes.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// `first`, `first + step`, and so on to `last`, which is itself a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,9 +26,19 @@ pub enum TaskSetError {
 }
 
 /// Rising ranges that do not overlap.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<TaskRange>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct TaskSet(Vec<TaskRange>);
+
+/// Overlaps are for the sender to resolve, since a few bytes of them cost twenty million indices.
+impl<'de> Deserialize<'de> for TaskSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let ranges = Vec::<TaskRange>::deserialize(deserializer)?;
+        if !ranges.is_sorted_by(|a, b| a.last < b.first) {
+            return Err(de::Error::custom("the ranges of an array overlap, or are out of order"));
+        }
+        ranges.try_into().map_err(de::Error::custom)
+    }
+}
 
 impl TaskRange {
     fn count(self) -> u32 {
@@ -176,6 +186,18 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
     use std::collections::BTreeSet;
+
+    #[test]
+    fn a_message_cannot_have_its_reader_expand_overlaps() {
+        let read = |second: u32| {
+            let range = |first, last| serde_json::json!({ "first": first, "last": last, "step": 1 });
+            serde_json::from_value::<TaskSet>(
+                [range(0, 179), range(second, 17_988_880)].into_iter().collect(),
+            )
+        };
+        assert!(read(0).unwrap_err().to_string().contains("overlap"));
+        assert_eq!(read(180).unwrap().len(), 17_988_881);
+    }
 
     fn ranges() -> impl Strategy<Value = Vec<TaskRange>> {
         let range = (0u32..60, 0u32..30, 1u32..5).prop_map(|(first, span, step)| TaskRange {
