@@ -46,6 +46,16 @@ fn input_past_a_limit_is_refused_by_name_and_the_cluster_goes_on() {
         .and_then(|()| stream.read_to_end(&mut answer))
         .unwrap();
     assert_contains(&String::from_utf8_lossy(&answer), "over the limit of 67108864");
+    // Each of these parts is one byte to send, and a kilobyte to hold.
+    let Request::Submit(mut jobs) = held_jobs(0..1) else { unreachable!() };
+    jobs[0].other_parts = vec![JobRequest::default(); 1000];
+    let mut frame = Vec::new();
+    Framing::CLUSTER
+        .encode(&mut frame, &std::collections::HashMap::from([("Submit", [&jobs[0]; 600].to_vec())]))
+        .unwrap();
+    let (mut stream, mut answer) = (UnixStream::connect(socket(&cluster)).unwrap(), Vec::new());
+    stream.write_all(&frame).and_then(|()| stream.read_to_end(&mut answer)).unwrap();
+    assert_contains(&String::from_utf8_lossy(&answer), "over the limit of 256 MiB");
     cluster.batch("", "true");
 }
 

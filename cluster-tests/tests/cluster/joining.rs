@@ -129,6 +129,20 @@ fn a_revoked_node_is_shut_out_at_once_and_for_good_until_it_joins_with_a_later_t
 }
 
 #[test]
+fn joining_again_with_its_old_key_gives_a_revoked_host_none_of_its_old_scope() {
+    let cluster = Cluster::small();
+    let (folder, config) = (cluster.node_dir("n2").display().to_string(), cluster.dir().join("muster.toml"));
+    cluster.kill(&["node-n2"]);
+    cluster.sh(&format!(
+        "muster host revoke n2 && cp {folder}/cert.pem admin.pem && cp {folder}/key{{,-next}}.pem"
+    ));
+    cluster.sh(&format!("$(muster host invite) --name n2 --dir {}/state", cluster.dir().display()));
+    cluster.sh(&format!("cp admin.pem {folder}/cert.pem"));
+    let _node = cluster.start(&format!("exec musterd node --name n2 --config {} 2> log", config.display()));
+    expect("the old certificate is refused", true, || cluster.read("log").contains("n2 has been revoked"));
+}
+
+#[test]
 fn certificates_that_are_due_renew_themselves() {
     let cluster = Cluster::small();
     cluster.kill(&["controller", "node-n1"]);
@@ -177,7 +191,7 @@ fn a_node_that_joined_by_pattern_outlasts_a_restart_and_leaves_when_it_is_revoke
     cluster.sh(&format!("{}; {}", join("gpu2"), join("gpu1")));
     let listed = || cluster.sh("MUSTER_TIMEOUT=100 sinfo -h -N -o %R:%N | sort | xargs");
     assert_eq!(listed(), "batch:n1 batch:n2 new:gpu1 new:gpu2");
-    cluster.sh("muster host revoke gpu2");
+    cluster.sh("scontrol update PartitionName=new Nodes=gpu[1-2] && muster host revoke gpu2");
     assert_eq!(listed(), "batch:n1 batch:n2 new:gpu1");
     cluster.kill(&["controller"]);
     let _controller =

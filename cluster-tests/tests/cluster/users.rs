@@ -251,3 +251,25 @@ fn an_update_is_refused_whatever_a_submission_would_be() {
     }
     assert_eq!(cluster.sh(&format!("scontrol show job {job}")), before);
 }
+
+#[tokio::test]
+async fn a_login_host_cannot_speak_for_an_appointed_administrators_uid_under_another_name() {
+    let cluster = Cluster::small();
+    cluster.sh("sacctmgr -iQ add user daemon Account=root AdminLevel=Administrator");
+    let config = std::fs::read_to_string(cluster.dir().join("muster.toml")).unwrap();
+    let config = Config::parse(&config, &cluster.dir()).unwrap();
+    let own = Authority::load(&config.authority_dir())
+        .unwrap()
+        .issue(&cluster.path("front"), "front", Scope::Login)
+        .unwrap();
+    let connection = quic::dial(&config.controller.address, Scope::Controller, &own).await.unwrap();
+    for (user, words) in [("daemon", "speak for an administrator"), ("bin", "has no job 1")] {
+        let uid = nix::unistd::User::from_name(user).unwrap().unwrap().uid.into();
+        let caller = User { uid, gid: 100, name: "someone".into() };
+        let ask = Opening::Forward { caller, request: Request::Script(JobId(1).into()) };
+        assert_contains(
+            &format!("{:?}", quic::open(&connection, &ask).await.unwrap().1.read::<Reply>().await),
+            words,
+        );
+    }
+}

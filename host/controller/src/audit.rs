@@ -1,7 +1,8 @@
 //! The log of what coordinators, operators and administrators asked for, and of the hosts that joined.
 
 use crate::requests::Service;
-use muster_model::{Operation, RefusalCode, User};
+use muster_model::accounts::Accounts;
+use muster_model::{Operation, RefusalCode, StepOrder, User};
 use muster_wire::{PluginChange, PluginRequest, PluginSource, Request};
 use serde_json::{Value, json};
 use std::fs::File;
@@ -10,17 +11,33 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 const FILE: &str = "audit.log";
+/// A longer request is cut, so that no few can fill the disk.
+const MAX_REQUEST_CHARS: usize = 16 << 10;
 
 /// None if the request needs no record.
-pub fn describe(request: &Request) -> Option<Value> {
+pub fn describe(request: &Request, accounts: &Accounts) -> Option<Value> {
+    let described = in_full(request, accounts)?;
+    let text = described.to_string();
+    Some(if text.len() > MAX_REQUEST_CHARS {
+        json!({ "Cut": format!("{text:.MAX_REQUEST_CHARS$}") })
+    } else {
+        described
+    })
+}
+
+fn in_full(request: &Request, accounts: &Accounts) -> Option<Value> {
     match request {
+        Request::UpdateAccounts(update) => Some(
+            json!({ "UpdateAccounts": { "changes": accounts.changes_to(&update.accounts), "reset": update.reset } }),
+        ),
+        Request::OrderStep(_, _, StepOrder::Attach(_)) => None,
         Request::Plugin(PluginRequest::Change(change)) => Some(json!({ "Plugin": without_settings(change) })),
         Request::Plugin(_) | Request::Examine(..) => None,
         // Its text may hold plugins' secrets.
         Request::ApplyConfig(text) => {
             Some(json!({ "ApplyConfig": muster_model::Digest::of(text.as_bytes()).to_string() }))
         }
-        _ if matches!(request, Request::Act { .. })
+        _ if matches!(request, Request::Act { .. } | Request::OrderStep(..))
             || request.operation() == Operation::Token
             || is_privileged(request.operation()) =>
         {

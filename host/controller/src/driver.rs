@@ -96,6 +96,14 @@ impl Handle {
     }
 }
 
+/// Those who have left are dropped whenever the list would have to grow.
+pub fn enlist<T>(waiting: &mut Vec<oneshot::Sender<T>>, sender: oneshot::Sender<T>) {
+    if waiting.len() == waiting.capacity() {
+        waiting.retain(|sender| !sender.is_closed());
+    }
+    waiting.push(sender);
+}
+
 pub struct Driver {
     pub core: Core,
     pub sessions: Sessions,
@@ -282,14 +290,14 @@ impl Driver {
     /// Completes at the next [`Effect::Changed`] for the job.
     pub fn when_changed(&mut self, job: JobId) -> oneshot::Receiver<()> {
         let (sender, changed) = oneshot::channel();
-        self.followers.entry(job).or_default().push(sender);
+        enlist(self.followers.entry(job).or_default(), sender);
         changed
     }
 
     /// Completes once the step's end is durable. None if it has ended.
     pub fn when_ended(&mut self, step: StepId) -> Option<oneshot::Receiver<()>> {
         let (sender, ended) = self.core.is_running(step).then(oneshot::channel)?;
-        self.step_followers.entry(step).or_default().push(sender);
+        enlist(self.step_followers.entry(step).or_default(), sender);
         Some(ended)
     }
 

@@ -17,8 +17,13 @@ const MAX_TOKEN_SECONDS: u32 = 30 * 86_400;
 #[derive(Clone)]
 pub struct HostKeys(watch::Sender<HashMap<String, HostKey>>);
 
+/// With the scope, so that joining again with an old key does not revive a certificate of a wider one.
+fn digest(peer: &Peer) -> Digest {
+    Digest::of(&[peer.scope.name().as_bytes(), &peer.key].concat())
+}
+
 fn is_shut_out(keys: &HashMap<String, HostKey>, peer: &Peer) -> bool {
-    keys.get(&peer.name).is_some_and(|key| *key != HostKey::Only(Digest::of(&peer.key)))
+    keys.get(&peer.name).is_some_and(|key| *key != HostKey::Only(digest(peer)))
 }
 
 impl HostKeys {
@@ -87,7 +92,7 @@ impl Service {
         let certificate = self.own.authority.certify(&peer).map_err(|error| invalid(error.to_string()))?;
         let entry = serde_json::json!({ "Join": { "name": peer.name, "scope": peer.scope } });
         let enrol = move |driver: &mut Driver| {
-            let (name, key) = (peer.name, Digest::of(&peer.key));
+            let (key, name) = (digest(&peer), peer.name);
             let node = driver.core.node_index(&name);
             match (peer.scope, node) {
                 (Scope::Compute, None) if driver.core.config().group_matching(&name).is_none() => {

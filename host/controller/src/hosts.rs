@@ -183,8 +183,8 @@ async fn serve_stream(
     peer: Arc<Peer>,
     front: Arc<Front>,
 ) -> Result<(), WireError> {
-    let opening = reader.read().await.map_err(|error| refuse_version(&connection, &peer.name, error))?;
-    match opening {
+    reader.next_weight().await.map_err(|error| refuse_version(&connection, &peer.name, error))?;
+    match reader.read().await? {
         Some(Opening::Relay { place, uid }) => muster_wire::relay::receive(place, uid, reader, writer).await,
         Some(Opening::Replication) => {
             if let Some(replica) = front.replica.as_ref().filter(|_| peer.scope == Scope::Controller)
@@ -263,8 +263,8 @@ async fn vouch(service: &Service, peer: Arc<Peer>, mut caller: User) -> Result<U
         RefusalCode::AccessDenied
             .because(format!("the certificate of {} does not let it speak for {whom}", peer.name))
     };
-    let is_administrator =
-        |user: &User| service.roles.borrow().role(user) == Role::Administrator || user.gid == 0;
+    let roles = service.roles.borrow().clone();
+    let is_administrator = |user: &User| roles.role(user) == Role::Administrator || user.gid == 0;
     match peer.scope {
         Scope::Admin | Scope::Controller => return Ok(caller),
         Scope::Compute if !is_administrator(&caller) => {
@@ -278,5 +278,7 @@ async fn vouch(service: &Service, peer: Arc<Peer>, mut caller: User) -> Result<U
         }
         _ => {}
     }
-    if is_administrator(&caller) { Err(denied("an administrator")) } else { Ok(caller) }
+    let is_appointed =
+        service.appointed.has(roles.clone(), caller.uid).await.map_err(crate::requests::internal)?;
+    if is_appointed || is_administrator(&caller) { Err(denied("an administrator")) } else { Ok(caller) }
 }

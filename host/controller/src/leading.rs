@@ -119,9 +119,21 @@ fn load(
     let plugins = plugins.map_err(|error| stopped.try_recv().unwrap_or(error))?;
     plugins.replace_those_that_give_way(gave_way).map_err(failed("cannot start a thread"))?;
     let members = watch::Sender::new(config.controller.all());
-    let (host_keys, (estimates, turns)) = (HostKeys::new(store.host_keys()?), Default::default());
-    let service =
-        Service { own, store, plugins, users, leadership, era, members, roles, host_keys, turns, estimates };
+    let (host_keys, (estimates, turns, appointed)) = (HostKeys::new(store.host_keys()?), Default::default());
+    let service = Service {
+        own,
+        store,
+        plugins,
+        users,
+        leadership,
+        era,
+        members,
+        roles,
+        host_keys,
+        appointed,
+        turns,
+        estimates,
+    };
     Ok((Arc::new(service), stopped))
 }
 

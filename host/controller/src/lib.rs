@@ -5,6 +5,7 @@
 //! controllers, only the leader has those.
 
 mod admission;
+mod appointed;
 mod audit;
 mod crowd;
 mod disk;

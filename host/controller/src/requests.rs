@@ -23,6 +23,7 @@ pub struct Service {
     pub era: u64,
     pub roles: tokio::sync::watch::Receiver<Arc<Roles>>,
     pub host_keys: crate::enrolment::HostKeys,
+    pub appointed: crate::appointed::Appointed,
     pub turns: Turns,
     /// Each controller's address, by name.
     pub members: tokio::sync::watch::Sender<BTreeMap<String, String>>,
@@ -43,18 +44,22 @@ impl Service {
         out: &mut FrameWriter<impl AsyncWrite + Unpin>,
         gone: impl Future<Output = bool>,
     ) -> Result<(), WireError> {
+        let mut gone = std::pin::pin!(gone);
+        let turn = tokio::select! {
+            biased;
+            turn = self.turns.take(caller.uid, Claim::of(&request)) => turn,
+            // Its host no longer counts it against the user, so it must not stay here.
+            _ = &mut gone => return Err(WireError::Truncated),
+        };
         let roles = self.roles.borrow().clone();
         // Other users are left out, since they could fill the disk.
-        let audited = (roles.role(&caller) > Role::User).then(|| crate::audit::describe(&request)).flatten();
+        let audited = (roles.role(&caller) > Role::User)
+            .then(|| crate::audit::describe(&request, &roles.accounts))
+            .flatten();
         let audit = |refusal| audited.iter().for_each(|request| self.audit(Some(&caller), request, refusal));
         audit(None);
         let reply = match roles.require(&caller, request.operation(), "do that") {
-            Ok(_) => {
-                let claim = Claim::of(&request);
-                self.turns
-                    .take(caller.uid, claim, Box::pin(self.answer(caller.clone(), request, out, gone)))
-                    .await?
-            }
+            Ok(_) => turn.spend(Box::pin(self.answer(caller.clone(), request, out, gone))).await?,
             Err(refusal) => Err(refusal),
         };
         reply.as_ref().err().into_iter().for_each(|refusal| audit(Some(refusal.code)));
@@ -243,9 +248,7 @@ impl Service {
         let wait = move |driver: &mut Driver| {
             let waited = driver.with_history(|core, past| core.wait(job, past))?;
             if let Waited::Later = waited {
-                let waiters = driver.waiters.entry(job).or_default();
-                waiters.retain(|waiter| !waiter.is_closed());
-                waiters.push(reply);
+                crate::driver::enlist(driver.waiters.entry(job).or_default(), reply);
             }
             Ok::<_, Refusal>(waited)
         };

@@ -10,6 +10,9 @@ use std::sync::Arc;
 use tokio::io::AsyncWrite;
 use tokio::sync::oneshot;
 
+/// As many as a heterogeneous job may have parts.
+const MAX_FOLLOWED: usize = 128;
+
 /// The outer error is the connection's. The inner result is the last reply.
 pub type Served = Result<Result<Reply, Refusal>, WireError>;
 

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// A client that has stopped reading holds up its own user no longer than this.
 const LONGEST_TURN: Duration = Duration::from_secs(30);
@@ -17,16 +17,16 @@ const OTHERS: usize = 8;
 
 /// Apart, so that a flood of listings does not keep its user from cancelling what causes it.
 struct Lanes {
-    listings: Semaphore,
-    submitted: Semaphore,
-    others: Semaphore,
+    listings: Arc<Semaphore>,
+    submitted: Arc<Semaphore>,
+    others: Arc<Semaphore>,
 }
 
 #[derive(Default)]
 pub struct Turns(Mutex<FxHashMap<u32, Arc<Lanes>>>);
 
 /// A lane, and how much of it a request takes.
-pub struct Claim(fn(&Lanes) -> &Semaphore, usize);
+pub struct Claim(fn(&Lanes) -> &Arc<Semaphore>, usize);
 
 impl Claim {
     pub fn of(request: &Request) -> Self {
@@ -53,17 +53,27 @@ impl Claim {
     }
 }
 
-impl Turns {
-    /// Does `work` once the user has room for it.
-    pub async fn take<T>(&self, uid: u32, Claim(lane, size): Claim, work: impl Future<Output = T>) -> T {
-        let lanes = self.lanes(uid);
-        let turn = lane(&lanes).acquire_many(size as u32).await;
+pub struct Turn {
+    _place: Option<OwnedSemaphorePermit>,
+    _lanes: Arc<Lanes>,
+}
+
+impl Turn {
+    pub async fn spend<T>(self, work: impl Future<Output = T>) -> T {
         let expiry = async {
             tokio::time::sleep(LONGEST_TURN).await;
-            drop(turn);
+            drop(self);
             std::future::pending().await
         };
         tokio::select! { biased; done = work => done, never = expiry => never }
+    }
+}
+
+impl Turns {
+    /// Completes once the user has room for the request.
+    pub async fn take(&self, uid: u32, Claim(lane, size): Claim) -> Turn {
+        let lanes = self.lanes(uid);
+        Turn { _place: lane(&lanes).clone().acquire_many_owned(size as u32).await.ok(), _lanes: lanes }
     }
 
     fn lanes(&self, uid: u32) -> Arc<Lanes> {
@@ -72,7 +82,8 @@ impl Turns {
         if all.len() == all.capacity() && !all.contains_key(&uid) {
             all.retain(|_, lanes| Arc::strong_count(lanes) > 1);
         }
-        let [listings, submitted, others] = [LISTINGS, SUBMITTED_JOBS, OTHERS].map(Semaphore::new);
+        let [listings, submitted, others] =
+            [LISTINGS, SUBMITTED_JOBS, OTHERS].map(|size| Semaphore::new(size).into());
         all.entry(uid).or_insert_with(|| Arc::new(Lanes { listings, submitted, others })).clone()
     }
 }
@@ -94,11 +105,11 @@ mod tests {
                 begun.fetch_add(1, Relaxed);
                 drop(gate.acquire().await);
             };
-            flood.spawn(async move { turns.take(1, listing(), work).await });
+            flood.spawn(async move { turns.take(1, listing()).await.spend(work).await });
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
-        assert_eq!(turns.take(2, listing(), async { begun.load(Relaxed) }).await, LISTINGS);
-        assert_eq!(turns.take(1, Claim::of(&Request::Status), async { begun.load(Relaxed) }).await, LISTINGS);
+        let _others = (turns.take(2, listing()).await, turns.take(1, Claim::of(&Request::Status)).await);
+        assert_eq!(begun.load(Relaxed), LISTINGS);
         gate.add_permits(1);
         flood.join_all().await;
         assert_eq!(begun.load(Relaxed), 200);

@@ -97,7 +97,7 @@ impl Cluster {
         let positions: FxHashMap<&str, u32> =
             switches.iter().map(|switch| switch.name.as_str()).zip(0..).collect();
         let links = |switch: &config::Switch| SwitchLinks {
-            nodes: self.node_set(&switch.nodes).unwrap_or_default(),
+            nodes: self.remaining(&switch.nodes),
             switches: names(&switch.switches)
                 .iter()
                 .filter_map(|name| positions.get(name.as_str()).copied())
@@ -172,8 +172,7 @@ impl Cluster {
             }
         }
         let resolve = |partition: Partition| {
-            let (listed, admits) =
-                (self.partition_nodes(&partition.nodes).unwrap_or_default(), partition.sieve());
+            let (listed, admits) = (self.remaining(&partition.nodes), partition.sieve());
             let is_in = |node: &Node| admits(&node.name, &node.hardware.features);
             let nodes: NodeSet = listed.iter().filter(|&index| is_in(&self.nodes[index as usize])).collect();
             drop(admits);
@@ -295,6 +294,12 @@ impl Cluster {
         } else {
             self.node_set(list)
         }
+    }
+
+    /// Of a list that was once right. A node may have left the cluster since.
+    pub fn remaining(&self, list: &str) -> NodeSet {
+        self.partition_nodes(list)
+            .unwrap_or_else(|_| names(list).iter().filter_map(|name| self.node_index(name)).collect())
     }
 
     pub fn host_list(&self, nodes: impl Iterator<Item = u32>) -> String {

@@ -119,6 +119,6 @@ impl Core {
         entry.ok_or_else(|| {
             RefusalCode::InvalidJobId.because(format!("the queue has no interactive job {id}"))
         })?;
-        self.require_reach(caller, Operation::Manage, id)
+        self.require_reach(caller, Operation::Step, id)
     }
 }

@@ -102,10 +102,12 @@ impl Core {
             }
         }
         self.hold_harmful(plan.held);
-        // A start may free a dependent job, or leave tasks of an array behind.
+        // A start may free a dependent job, leave tasks of an array behind, or give a waiting job a victim.
         is_whole &= self.queue.untold.len() == started && self.queue.untold.values().all(Option::is_none);
-        is_whole &=
-            self.changes.iter().all(|change| matches!(change, Change::Running(_) | Change::ClassGone(_)));
+        is_whole &= self.changes.iter().all(|change| match change {
+            Change::Running(running) => running.prey.is_none(),
+            change => matches!(change, Change::ClassGone(_)),
+        });
         self.queue.echoes = is_whole.then_some(self.changes.len());
     }
 

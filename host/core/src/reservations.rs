@@ -51,16 +51,7 @@ impl Cluster {
     pub fn build_calendar(&mut self, changes: &mut Vec<Change>) {
         let mut calendar = Calendar::default();
         for at in 0..self.reservations.len() {
-            let list = &self.reservations[at].reservation.nodes;
-            // A node may have left the configuration since.
-            let known = || {
-                hostlist::expand(list)
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|name| self.node_index(&name))
-                    .collect()
-            };
-            self.reservations[at].nodes = self.partition_nodes(list).unwrap_or_else(|_| known());
+            self.reservations[at].nodes = self.remaining(&self.reservations[at].reservation.nodes);
             let Booked { reservation, id, nodes } = &self.reservations[at];
             let (id, period, maintenance) = (*id, reservation.period(), reservation.maintenance);
             let reserved = |first| Reserved { id, nodes: nodes.clone(), first, period, maintenance };

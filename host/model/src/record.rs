@@ -59,7 +59,7 @@ pub enum Write {
 /// Who may go by a host's name. Without this record, any certificate from the authority may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HostKey {
-    /// The digest of a public key.
+    /// The digest of a scope's name and a public key.
     Only(Digest),
     /// Nobody, until a host joins with a token that was made after this time.
     Revoked(Timestamp),

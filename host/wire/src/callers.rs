@@ -1,6 +1,6 @@
 //! Who is calling on a local socket, and each user's share of the daemon's files and memory.
 
-use crate::frame::MAX_FRAME_BYTES;
+use crate::frame::MAX_WEIGHT;
 use crate::{FrameReader, FrameWriter, Listener, Reply, Request, Stream, WireError};
 use muster_model::{RefusalCode, User};
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
@@ -19,9 +19,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const HEARING: Duration = Duration::from_millis(100);
 
 const OPEN_FILES: u64 = 1 << 17;
-/// These two are for each user. More connections are refused, and more bytes wait.
+/// For each user.
 const MAX_CONNECTIONS: u64 = 10_000;
-const MAX_REQUEST_BYTES: usize = 4 * MAX_FRAME_BYTES;
 
 /// One connection of a user.
 pub struct Visit {
@@ -31,7 +30,9 @@ pub struct Visit {
 
 /// Each of a user's connections holds it.
 struct Tab {
-    bytes: Arc<Semaphore>,
+    /// The bytes of requests that are being read, and of those being served. Any more wait.
+    reading: Semaphore,
+    serving: Arc<Semaphore>,
     /// Kept for a while, since a look-up may go to a directory server.
     name: tokio::sync::Mutex<Option<(String, Instant)>>,
 }
@@ -90,7 +91,8 @@ impl Callers {
     }
 
     fn tab(&self, uid: u32) -> Arc<Tab> {
-        let new = || Arc::new(Tab { bytes: Semaphore::new(MAX_REQUEST_BYTES).into(), name: None.into() });
+        let room = || Semaphore::new(MAX_WEIGHT);
+        let new = || Arc::new(Tab { reading: room(), serving: room().into(), name: None.into() });
         self.tabs().entry(uid).or_insert_with(new).clone()
     }
 
@@ -122,7 +124,9 @@ impl Visit {
     ) -> Option<(Request, OwnedSemaphorePermit)> {
         let read = async {
             let Some(length) = requests.next_length().await? else { return Ok(None) };
-            let permit = self.tab.bytes.clone().acquire_many_owned(length as u32).await.ok();
+            let _reading = self.tab.reading.acquire_many(length as u32).await;
+            let Some(weight) = requests.next_weight().await? else { return Ok(None) };
+            let permit = self.tab.serving.clone().acquire_many_owned(weight as u32).await.ok();
             Ok::<_, WireError>(requests.read().await?.zip(permit))
         };
         match read.await {

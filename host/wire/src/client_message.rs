@@ -142,14 +142,13 @@ impl Request {
             | Self::Plugin(PluginRequest::List | PluginRequest::Options) => Operation::Look,
             Self::Join(_) => Operation::Join,
             Self::Submit(_) => Operation::Submit,
-            Self::StartStep(_) | Self::Dial(_) | Self::Adopt { .. } => Operation::Step,
+            Self::StartStep(_) | Self::Attend(_) | Self::Release(..) | Self::Dial(_) | Self::Adopt { .. } => {
+                Operation::Step
+            }
             Self::Script(_) => Operation::Inside,
-            Self::Act { .. }
-            | Self::Usage(_)
-            | Self::StepUsage(..)
-            | Self::Attend(_)
-            | Self::Release(..)
-            | Self::OrderStep(..) => Operation::Manage,
+            Self::Act { .. } | Self::Usage(_) | Self::StepUsage(..) | Self::OrderStep(..) => {
+                Operation::Manage
+            }
             Self::UpdateAccounts(_) => Operation::Accounts,
             Self::Reserve(_) => Operation::Reserve,
             Self::UpdateNodes(_) | Self::UpdatePartition(_) | Self::Examine(..) => Operation::Nodes,

@@ -13,6 +13,8 @@ pub enum WireError {
     Truncated,
     #[error("a message of {0} bytes is over the limit of {MAX_FRAME_BYTES}")]
     TooLarge(usize),
+    #[error("the message has so many parts that it would take over the limit of {} MiB", crate::frame::MAX_WEIGHT >> 20)]
+    TooHeavy,
     #[error("the other side speaks protocol {theirs}, and this program speaks {ours}")]
     Version { theirs: u8, ours: u8 },
     #[error("cannot encode a message: {0}")]

@@ -3,6 +3,7 @@
 //! A frame is the protocol version in one byte, the length in four (big-endian), and that many bytes of
 //! MessagePack. Fields go by name, so a message can gain one.
 
+use crate::weight::Weight;
 use crate::{PROTOCOL_VERSION, WireError};
 use bytes::{Buf, BytesMut};
 use serde::Serialize;
@@ -11,6 +12,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// The largest message. A plugin has to fit in one, and those written in Python take 18 MB.
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
+
+/// The most memory that a user's message may take once decoded.
+pub const MAX_WEIGHT: usize = 4 * MAX_FRAME_BYTES;
 
 const HEADER_BYTES: usize = 5;
 const READ_BYTES: usize = 8 << 10;
@@ -90,6 +94,14 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     /// The length of the next message, which is left to be read.
     pub async fn next_length(&mut self) -> Result<Option<usize>, WireError> {
         self.read_until(|reader| reader.framing.length(&reader.buffer)).await
+    }
+
+    /// About how much memory the next message will take. It is left to be read.
+    pub async fn next_weight(&mut self) -> Result<Option<usize>, WireError> {
+        match self.read_until(|reader| reader.framing.decode(&reader.buffer)).await? {
+            Some((Weight(weight), _)) if weight > MAX_WEIGHT => Err(WireError::TooHeavy),
+            weighed => Ok(weighed.map(|(Weight(weight), _)| weight)),
+        }
     }
 
     async fn read_until<T>(

@@ -19,6 +19,7 @@ mod pieces;
 mod plugin_message;
 mod stream;
 mod token_message;
+mod weight;
 
 pub use authority::Authority;
 pub use client::{Client, ClientError, SOCKET_VARIABLE};

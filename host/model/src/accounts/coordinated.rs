@@ -3,6 +3,7 @@
 use super::{Accounts, Person, Scope, Terms};
 use crate::{Refusal, RefusalCode};
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
 
 fn require(holds: bool, what: impl FnOnce() -> String) -> Result<(), Refusal> {
     let denied = || RefusalCode::AccessDenied.because(format!("a coordinator may not {}", what()));
@@ -19,6 +20,23 @@ fn differences<'a, K: Ord, V: PartialEq>(
 }
 
 impl Accounts {
+    /// Each account, user and QOS that differs, as it is in `new`.
+    pub fn changes_to(&self, new: &Self) -> Vec<String> {
+        fn lines<V: PartialEq + Debug>(
+            what: &str,
+            old: &BTreeMap<String, V>,
+            new: &BTreeMap<String, V>,
+        ) -> Vec<String> {
+            differences(old, new).map(|(name, _, now)| format!("{what} {name}: {now:?}")).collect()
+        }
+        [
+            lines("account", &self.accounts, &new.accounts),
+            lines("user", &self.users, &new.users),
+            lines("QOS", &self.qos, &new.qos),
+        ]
+        .concat()
+    }
+
     /// The highest account that a user coordinates, of this one and those above it.
     pub fn coordinated_by(&self, user: &str, account: &str) -> Option<&String> {
         self.highest_of(&self.users.get(user)?.coordinates, account)
@@ -37,6 +55,9 @@ impl Accounts {
             let given = new.highest_of(realm, beneath).zip(after);
             given.map_or(Ok(()), |(top, after)| self.check_within(top, before, after))
         };
+        require(new.users.contains_key(coordinator), || {
+            "delete themselves, and so leave their limits".into()
+        })?;
         require(self.qos == new.qos, || "change a QOS".into())?;
         for (name, before, after) in differences(&self.accounts, &new.accounts) {
             for (accounts, account) in [(self, before), (new, after)] {

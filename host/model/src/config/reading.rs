@@ -88,6 +88,12 @@ impl<'a> Reader<'a> {
         let parsed = DeTable::parse(self.text);
         let mut table = parsed.map_err(|error| self.add(error.span(), error.message().into(), None)).ok()?;
         let config = self.deserialize(&mut table)?;
+        // If a group's names were taken out, so much follows that it would hide the cause.
+        if !self.mistakes.is_empty()
+            && config.nodes.iter().any(|it| it.names.is_empty() && it.pattern.is_none())
+        {
+            return None;
+        }
         let mut flaws = Flaws::default();
         config.check_cluster(&mut flaws);
         config.controller.check(&mut flaws);
