@@ -2,6 +2,7 @@
 
 use crate::fate::{CALM, Fault};
 use crate::kit::{MARK, NODES};
+use crate::node::Machine;
 use crate::world::{Event, World};
 use bytes::Bytes;
 use muster_core::{Admitted, Answer, StepAnswer};
@@ -15,6 +16,8 @@ const MAX_TRIES: u32 = 8;
 pub enum Wish {
     Submit,
     Act(JobId),
+    /// A job is requeued just as its last node loses the controller.
+    Strand(RunId),
     /// The administrator sets a node down, drains it or resumes it.
     Tend,
 }
@@ -84,6 +87,14 @@ impl World {
                 let tries = if matches!(action, Requeue { .. }) { 1 } else { MAX_TRIES };
 
                 self.ask(User::default(), Request::Act(job, action), tries);
+            }
+            Wish::Strand(run) => {
+                let has_it = |machine: &Machine| machine.processes.keys().any(|key| key.run == run);
+                let last = self.machines.iter().rposition(has_it);
+                if let Some(node) = last.filter(|_| self.fate.befalls(Fault::Partition, 1)) {
+                    self.partition(node);
+                    self.ask(User::default(), Request::Act(run.job, JobAction::Requeue { hold: false }), 1);
+                }
             }
             Wish::Tend => {
                 let node = self.fate.random.usize(..NODES.len());
@@ -160,6 +171,9 @@ impl World {
     pub fn begin_script(&mut self, node: usize, key: Key, owner: &User, script: &Script) {
         if script.has_step {
             self.ask(owner.clone(), Request::Step(node, key), MAX_TRIES);
+            if self.fate.one_in(6) {
+                self.fate.within(..1500, Event::Wishes(Wish::Strand(key.run)));
+            }
         }
     }
 
