@@ -109,6 +109,9 @@ impl Service {
     }
 
     pub(crate) async fn follow_step(&self, ids: Vec<StepId>) -> Result<Reply, Refusal> {
+        if ids.len() > MAX_FOLLOWED {
+            return Err(RefusalCode::Limit.because(format!("a step has at most {MAX_FOLLOWED} parts")));
+        }
         let follow =
             |driver: &mut Driver| (ids.iter().filter_map(|&id| driver.when_ended(id)).collect(), ids);
         let (ends, ids) = self.users.core.ask(follow).await?;

@@ -65,6 +65,8 @@ impl Leadership {
                 _ if (metrics.state, metrics.current_term) != (ServerState::Leader, self.term) => {
                     Some(ReplicaError::Deposed("there has been an election".into()))
                 }
+                // The only voter has no heartbeats to hear, and may take long to load its core.
+                _ if metrics.membership_config.membership().voter_ids().count() == 1 => None,
                 _ if metrics.last_quorum_acked.is_some_and(|at| at.elapsed() > MAX_SILENCE) => {
                     Some(ReplicaError::Deposed("most of the controllers do not answer".into()))
                 }
