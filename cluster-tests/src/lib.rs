@@ -3,6 +3,7 @@
 //! Each test has a cluster of its own on loopback, and drives it through the command line. Build the
 //! programs first: `cargo build --workspace`.
 
+mod compiled;
 mod daemons;
 mod jobs;
 
@@ -80,7 +81,10 @@ impl Cluster {
     /// With these options to `muster dev up`.
     pub fn up(options: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let cluster = Self::unstarted();
+        let cache = cluster.dir().join("state/cache");
+        compiled::provide(&cache);
         succeed(cluster.dev("up").args(options));
+        compiled::remember(&cache);
         cluster
     }
 
