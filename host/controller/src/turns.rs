@@ -14,11 +14,14 @@ const LONGEST_TURN: Duration = Duration::from_secs(30);
 const LISTINGS: usize = 4;
 const SUBMITTED_JOBS: usize = 64;
 const OTHERS: usize = 8;
+/// Each is told of every commit, for as long as it likes.
+const WATCHES: usize = 32;
 
 /// Apart, so that a flood of listings does not keep its user from cancelling what causes it.
 struct Lanes {
     listings: Arc<Semaphore>,
     submitted: Arc<Semaphore>,
+    watches: Arc<Semaphore>,
     others: Arc<Semaphore>,
 }
 
@@ -33,7 +36,8 @@ impl Claim {
         use Request::*;
         match request {
             // These last as long as a job or a step does, and cost nothing meanwhile.
-            _ if request.outlasts_outages() || matches!(request, Watch) => Self(|lanes| &lanes.others, 0),
+            _ if request.outlasts_outages() => Self(|lanes| &lanes.others, 0),
+            Watch => Self(|lanes| &lanes.watches, 1),
             Submit(jobs) if jobs.iter().all(|job| !job.test_only) => {
                 Self(|lanes| &lanes.submitted, jobs.len().clamp(1, SUBMITTED_JOBS))
             }
@@ -54,15 +58,15 @@ impl Claim {
 }
 
 pub struct Turn {
-    _place: Option<OwnedSemaphorePermit>,
-    _lanes: Arc<Lanes>,
+    place: Option<OwnedSemaphorePermit>,
+    lanes: Arc<Lanes>,
 }
 
 impl Turn {
     pub async fn spend<T>(self, work: impl Future<Output = T>) -> T {
         let expiry = async {
             tokio::time::sleep(LONGEST_TURN).await;
-            drop(self);
+            let _kept = self.place.filter(|place| Arc::ptr_eq(place.semaphore(), &self.lanes.watches));
             std::future::pending().await
         };
         tokio::select! { biased; done = work => done, never = expiry => never }
@@ -73,7 +77,7 @@ impl Turns {
     /// Completes once the user has room for the request.
     pub async fn take(&self, uid: u32, Claim(lane, size): Claim) -> Turn {
         let lanes = self.lanes(uid);
-        Turn { _place: lane(&lanes).clone().acquire_many_owned(size as u32).await.ok(), _lanes: lanes }
+        Turn { place: lane(&lanes).clone().acquire_many_owned(size as u32).await.ok(), lanes }
     }
 
     fn lanes(&self, uid: u32) -> Arc<Lanes> {
@@ -82,9 +86,9 @@ impl Turns {
         if all.len() == all.capacity() && !all.contains_key(&uid) {
             all.retain(|_, lanes| Arc::strong_count(lanes) > 1);
         }
-        let [listings, submitted, others] =
-            [LISTINGS, SUBMITTED_JOBS, OTHERS].map(|size| Semaphore::new(size).into());
-        all.entry(uid).or_insert_with(|| Arc::new(Lanes { listings, submitted, others })).clone()
+        let [listings, submitted, watches, others] =
+            [LISTINGS, SUBMITTED_JOBS, WATCHES, OTHERS].map(|size| Semaphore::new(size).into());
+        all.entry(uid).or_insert_with(|| Arc::new(Lanes { listings, submitted, watches, others })).clone()
     }
 }
 
