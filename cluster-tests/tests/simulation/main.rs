@@ -92,3 +92,10 @@ fn a_seed_replays_exactly() {
     }
     assert_ne!(trace(0), trace(1));
 }
+
+/// In the first, a node that returned resumed one job before it suspended the other. In the second, half of a
+/// heterogeneous job woke, and its other half waited for a job that waited for it.
+#[test]
+fn seeds_that_once_failed_pass() {
+    assert_eq!([4438, 4910].map(|seed| simulate(seed, false).failure), [None, None]);
+}

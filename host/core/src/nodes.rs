@@ -66,7 +66,9 @@ impl Core {
         node.link = Some(Link { keeper, address });
         node.stale.clear();
         let mut known: FxHashMap<RunId, Option<RunReport>> = runs.into_iter().collect();
-        let jobs: Vec<_> = node.jobs.iter().map(|&id| self.table[id].job.clone()).collect();
+        let mut jobs: Vec<_> = node.jobs.iter().map(|&id| self.table[id].job.clone()).collect();
+        // Those that have lent their CPUs are told first.
+        jobs.sort_by_key(|job| job.state != JobState::Suspended);
 
         self.reconcile_steps(index, steps);
 

@@ -191,7 +191,10 @@ impl Core {
                 && !nodes(id).any(|node| promised.contains(node))
         };
         let mut waking: Vec<JobId> = self.sleepers.iter().copied().filter(may_wake).collect();
-        waking.sort_by_key(|&id| Reverse(table[id].job.start));
+        // A part that runs may not end without the others, and meanwhile holds CPUs that a sleeper waits for.
+        let is_awaited =
+            |id| table.parts(id).into_iter().any(|part| table[part].job.state == JobState::Running);
+        waking.sort_by_key(|&id| Reverse((is_awaited(id), table[id].job.start)));
         waking.iter().for_each(|&id| self.lend_cpus(id));
         for id in waking {
             if self.take_back_cpus(id) {
