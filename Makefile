@@ -25,7 +25,7 @@ test-dist:
 	cluster-tests/deploy tar dist/*.tar.gz
 	cluster-tests/deploy deb dist/muster_*.deb
 	root=$$(mktemp -d) && trap 'rm -rf $$root' EXIT && chmod 755 $$root && \
-		$(CARGO) install --locked --git file://$(CURDIR) --root $$root --target-dir target muster && \
+		$(CARGO) install --locked --git file://$(CURDIR) --root $$root muster && \
 		cluster-tests/deploy bin $$root/bin
 
 demo: build

@@ -94,8 +94,9 @@ fn a_seed_replays_exactly() {
 }
 
 /// In the first, a node that returned resumed one job before it suspended the other. In the second, half of a
-/// heterogeneous job woke, and its other half waited for a job that waited for it.
+/// heterogeneous job woke, and its other half waited for a job that waited for it. In the third, a job was resumed
+/// beside what was left of another.
 #[test]
 fn seeds_that_once_failed_pass() {
-    assert_eq!([4438, 4910].map(|seed| simulate(seed, false).failure), [None, None]);
+    assert_eq!([4438, 4910, 2630].map(|seed| simulate(seed, false).failure), [None, None, None]);
 }

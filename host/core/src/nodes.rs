@@ -116,6 +116,7 @@ impl Core {
             self.try_finish(job.id);
             self.table.unsettled.insert(job.id);
         }
+        self.sleepers_stirred = true;
         self.end_silence(index);
         self.node_status(index, hardware, system);
         self.settle();

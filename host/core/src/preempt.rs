@@ -186,9 +186,14 @@ impl Core {
             by.is_some_and(|by| by.preempting_until.is_some())
         };
         let promised: NodeSet = self.sleepers.iter().filter(is_yielding).flat_map(nodes).collect();
+        // What is left of a job that ended while its node was away may still be using the CPUs.
+        let may_linger = |node: u32| {
+            let node = &self.cluster.nodes[node as usize];
+            node.link.is_none() || !node.stale.is_empty()
+        };
         let may_wake = |id: &JobId| {
             table[*id].job.suspension == Some(Suspension::UntilCpusAreFree)
-                && !nodes(id).any(|node| promised.contains(node))
+                && !nodes(id).any(|node| promised.contains(node) || may_linger(node))
         };
         let mut waking: Vec<JobId> = self.sleepers.iter().copied().filter(may_wake).collect();
         // A part that runs may not end without the others, and meanwhile holds CPUs that a sleeper waits for.

@@ -184,6 +184,7 @@ impl Core {
                 self.effects.push(Effect::Order { node, run, order: RunOrder::Forget });
                 if self.cluster.nodes[node as usize].stale.remove(&run) {
                     self.cluster.refresh(node, &mut self.changes);
+                    self.sleepers_stirred = true;
                 }
             }
         }
