@@ -3,7 +3,7 @@
 CARGO := toolchain=$$(scripts/toolchain) && PATH="$$toolchain:$$PATH" cargo
 VENV := target/venv
 
-.PHONY: build dist test-dist cgroup-v2 demo test lint conformance bench debug simulate planted-bugs fuzz store-fixture
+.PHONY: build dist test-dist cgroup-v2 demo test lint conformance bench bench-scale debug simulate planted-bugs fuzz store-fixture
 
 # Starting is most of what a command costs, and a static program starts a third faster. That takes
 # the C library's archive: libc6-dev has it on Debian, and glibc-static on Red Hat.
@@ -84,6 +84,10 @@ conformance: debug $(VENV)/ready
 
 bench: build
 	PATH="$$(scripts/toolchain):$$PATH" MUSTER=$(CURDIR)/target/release/muster cluster-tests/rig/race $(RACE)
+
+bench-scale: build
+	$(CARGO) build --locked --release --package muster-scale
+	target/release/muster-scale $(SCALE)
 
 $(VENV)/ready: cluster-tests/conformance/requirements.txt
 	python3 -m venv $(VENV)

@@ -11,13 +11,13 @@ wit_bindgen::generate!({
     inline: "
         package muster:sdk;
         world shared {
-            include muster:plugin/basics@0.1.0;
-            import muster:plugin/launches@0.1.0;
-            import muster:plugin/site@0.1.0;
-            import muster:plugin/placement@0.1.0;
-            import muster:plugin/hardware@0.1.0;
-            import muster:plugin/runs@0.1.0;
-            export muster:plugin/lifecycle@0.1.0;
+            include muster:plugin/basics@1.0.0;
+            import muster:plugin/launches@1.0.0;
+            import muster:plugin/site@1.0.0;
+            import muster:plugin/placement@1.0.0;
+            import muster:plugin/hardware@1.0.0;
+            import muster:plugin/runs@1.0.0;
+            export muster:plugin/lifecycle@1.0.0;
         }
     ",
     world: "muster:sdk/shared",
@@ -43,22 +43,22 @@ macro_rules! world {
     };
 }
 
-world!(admission, "muster_sdk::bindings::admission", { "muster:plugin/jobs@0.1.0": jobs },
-    "package muster:admission; world admission { export muster:plugin/admit@0.1.0; }");
+world!(admission, "muster_sdk::bindings::admission", { "muster:plugin/jobs@1.0.0": jobs },
+    "package muster:admission; world admission { export muster:plugin/admit@1.0.0; }");
 world!(
     priority,
     "muster_sdk::bindings::priority",
     {},
-    "package muster:priority; world priority { export muster:plugin/prioritize@0.1.0; }"
+    "package muster:priority; world priority { export muster:plugin/prioritize@1.0.0; }"
 );
-world!(topology, "muster_sdk::bindings::topology", { "muster:plugin/counts@0.1.0": counts },
-    "package muster:topology; world topology { export muster:plugin/choose-nodes@0.1.0; }");
-world!(scheduler, "muster_sdk::bindings::scheduler", { "muster:plugin/counts@0.1.0": counts },
-    "package muster:scheduler; world scheduler { export muster:plugin/schedule@0.1.0; }");
-world!(gres, "muster_sdk::bindings::gres", { "muster:plugin/hardware@0.1.0": hardware },
-    "package muster:gres; world gres { export muster:plugin/devices@0.1.0; }");
-world!(hooks, "muster_sdk::bindings::hooks", { "muster:plugin/jobs@0.1.0": jobs, "muster:plugin/runs@0.1.0": runs, "muster:plugin/launches@0.1.0": launches },
-    "package muster:hooks; world hooks { export muster:plugin/subscribe@0.1.0; export muster:plugin/around-job@0.1.0; export muster:plugin/task-set-up@0.1.0; export muster:plugin/health@0.1.0; export muster:plugin/job-events@0.1.0; }");
+world!(topology, "muster_sdk::bindings::topology", { "muster:plugin/counts@1.0.0": counts },
+    "package muster:topology; world topology { export muster:plugin/choose-nodes@1.0.0; }");
+world!(scheduler, "muster_sdk::bindings::scheduler", { "muster:plugin/counts@1.0.0": counts },
+    "package muster:scheduler; world scheduler { export muster:plugin/schedule@1.0.0; }");
+world!(gres, "muster_sdk::bindings::gres", { "muster:plugin/hardware@1.0.0": hardware },
+    "package muster:gres; world gres { export muster:plugin/devices@1.0.0; }");
+world!(hooks, "muster_sdk::bindings::hooks", { "muster:plugin/jobs@1.0.0": jobs, "muster:plugin/runs@1.0.0": runs, "muster:plugin/launches@1.0.0": launches },
+    "package muster:hooks; world hooks { export muster:plugin/subscribe@1.0.0; export muster:plugin/around-job@1.0.0; export muster:plugin/task-set-up@1.0.0; export muster:plugin/health@1.0.0; export muster:plugin/job-events@1.0.0; }");
 
 /// Implemented by the `export_*!` macros. `P` is the world's trait.
 pub trait Exported<P: ?Sized> {

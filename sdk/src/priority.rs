@@ -31,6 +31,9 @@ pub trait Priority {
         None
     }
 
+    /// A job has left the queue. It may come back, and is then asked about again.
+    fn forget_job(&mut self, _id: u32) {}
+
     /// The ranks that changed since the last call. A group starts at 0.
     fn ranks(&mut self, _now: u64) -> Vec<Rank> {
         Vec::new()
@@ -76,6 +79,7 @@ impl<E: Exported<dyn Priority>> prioritize::Guest for E {
                     Fact::MemberGone(id) => plugin.set_member(id, None),
                     Fact::Usage(usage) => plugin.set_usage(usage),
                     Fact::Group(group) => plugin.add_group(group),
+                    Fact::JobGone(id) => plugin.forget_job(id),
                 }
             }
             let keys =

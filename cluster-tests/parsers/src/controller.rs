@@ -3,7 +3,7 @@
 use crate::SCRATCH;
 use muster_core::{Admitted, Answer, Core};
 use muster_model::config::Config;
-use muster_model::record::Stored;
+use muster_model::record::{Stored, StoredJob};
 use muster_model::*;
 use muster_wire::{Framing, Reply, Request, SubmitRequest};
 use std::io::{Read, Write};
@@ -60,9 +60,10 @@ fn core() -> Core {
         Job { array: Some(ArrayPart { job: JobId(3), tasks, throttle: None }), ..job(3, JobState::Pending) },
     ];
     let counters = record::Counters { job: JobId(3), spec: spec.id, ..Default::default() };
-    let stored =
-        Stored { counters, jobs, specs: vec![spec], blobs: vec![Digest::default()], ..Stored::default() };
-    let mut core = Core::load(PARSED.clone(), stored, 0, *NOW).unwrap();
+    let stored = Stored { counters, blobs: vec![Digest::default()], ..Stored::default() };
+    let mut loading = Core::load(PARSED.clone(), stored, 0, *NOW);
+    jobs.into_iter().for_each(|job| loading.add(StoredJob { job, spec: spec.clone(), steps: Vec::new() }));
+    let mut core = loading.finish();
     for node in 0..2 {
         let hardware = PARSED.nodes[0].declared_hardware();
         core.register(node, String::new(), Registration { hardware, keeper: 1, ..Registration::default() });

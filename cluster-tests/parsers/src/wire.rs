@@ -210,7 +210,8 @@ fn block(input: &[u8]) -> bool {
     let backup = backup_of(input);
     Store::read_dump(&backup[..], |_| Ok(())).is_ok()
         && STORE.replace_with(&backup[..]).is_ok()
-        && STORE.load(Timestamp(0)).is_ok()
+        && STORE.load().is_ok()
+        && STORE.load_jobs(Timestamp(0), drop).is_ok()
 }
 
 /// The input follows a whole entry, as the remains of earlier ones do.

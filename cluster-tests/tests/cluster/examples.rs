@@ -62,7 +62,7 @@ fn each_kind_of_wrong_expectation_fails_its_case() {
 #[test]
 fn inspect_shows_what_an_administrator_has_to_know() {
     let shown = succeed(Command::new(program("muster")).args(["plugin", "inspect", &component("webhook")]));
-    for words in ["hooks", "muster:plugin@0.1.0", "on_start = false", "secret=token=FILE", "host=NAME[:PORT]"]
+    for words in ["hooks", "muster:plugin@1.0.0", "on_start = false", "secret=token=FILE", "host=NAME[:PORT]"]
     {
         assert_contains(&shown, words);
     }

@@ -46,6 +46,7 @@ impl Rig {
         let (mut writer, mut reader) = (FrameWriter::new(write), FrameReader::new(read));
         assert_eq!(reader.read().await.unwrap(), Some(Opening::Session));
         let setup = NodeSetup {
+            pace: Default::default(),
             cluster: "test".into(),
             era: 0,
             declared: NodeGroup::default(),

@@ -189,8 +189,8 @@ fn a_candidate_that_fails_its_trial_never_takes_over() {
     ));
     let component = std::fs::read(file("scheduler")).unwrap();
     let mut later = component.clone();
-    let versions = component.windows(6).enumerate().filter(|(_, bytes)| bytes == b"@0.1.0");
-    versions.for_each(|(at, _)| later[at + 3] = b'9');
+    let versions = component.windows(6).enumerate().filter(|(_, bytes)| bytes == b"@1.0.0");
+    versions.for_each(|(at, _)| later[at + 1] = b'9');
     std::fs::write(cluster.path("later.wasm"), later).unwrap();
     assert_contains(
         &cluster.fails(&format!("muster plugin replay {}", file("topology"))),
@@ -200,7 +200,7 @@ fn a_candidate_that_fails_its_trial_never_takes_over() {
         ("cut", "cut short"),
         ("core", "core module"),
         ("text", "does not begin"),
-        ("later", "built for muster:plugin@0.9.0"),
+        ("later", "built for muster:plugin@9.0.0"),
     ] {
         assert_contains(&cluster.fails(&format!("muster plugin load {name}.wasm")), words);
     }

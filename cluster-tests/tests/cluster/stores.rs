@@ -23,7 +23,7 @@ fn unpacked() -> Cluster {
 fn a_store_of_format_1_is_opened_whole() {
     let cluster = unpacked();
     cluster.sh("cp -r store cut; truncate -s 0 cut/journal; truncate -s 4096 cut/journal");
-    let without_journal = Store::open(&cluster.path("cut")).unwrap().load(Timestamp(0)).unwrap();
+    let without_journal = Store::open(&cluster.path("cut")).unwrap().load().unwrap();
     assert_eq!(without_journal.reservations, [], "the archive does not test the journal");
 
     cluster.sh("rm -r ../cluster/state/controller/store; mv store ../cluster/state/controller");
@@ -151,10 +151,12 @@ fn check_what_no_command_shows(cluster: &Cluster) -> f64 {
         matches!((key("door"), key("gone")), (Some(HostKey::Only(_)), Some(HostKey::Revoked(_)))),
         "{hosts:?}"
     );
-    let stored = store.load(Timestamp(0)).unwrap();
-    let held = stored.jobs.iter().find(|job| job.id == JobId(8)).unwrap();
-    let environment =
-        store.blob(store.spec(held.spec).unwrap().unwrap().origin.unwrap().environment).unwrap();
+    let stored = store.load().unwrap();
+    let mut held = Vec::new();
+    store
+        .load_jobs(Timestamp(0), |stored| held.extend((stored.job.id == JobId(8)).then_some(stored.spec)))
+        .unwrap();
+    let environment = store.blob(held[0].origin.as_ref().unwrap().environment).unwrap();
     assert!(environment.starts_with(b"COLOUR=green\0"));
     let [(JobId(5), summary)] = stored.arrays[..] else { panic!("{:?}", stored.arrays) };
     assert_eq!(summary.worst.map(|(_, exit)| exit.status()), Some(2));

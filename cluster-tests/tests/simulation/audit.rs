@@ -166,6 +166,6 @@ impl World {
             }
             Ok(true)
         };
-        self.store.scan_history(&[], Timestamp(0), |_| true, check).unwrap();
+        self.store.scan_history(&[], Timestamp(0), None, |_| true, check).unwrap();
     }
 }

@@ -50,8 +50,10 @@ pub fn past(store: &Store, id: JobId) -> Vec<Job> {
 impl World {
     pub fn load_core(&self) -> Core {
         let now = self.clock(self.skew);
-        let stored = self.store.load(now.minus_seconds(self.config.settings.keep_finished_seconds.into()));
-        let mut core = Core::load(self.config.clone(), stored.unwrap(), 0, now).unwrap();
+        let mut loading = Core::load(self.config.clone(), self.store.load().unwrap(), 0, now);
+        let finished_since = now.minus_seconds(self.config.settings.keep_finished_seconds.into());
+        self.store.load_jobs(finished_since, |job| loading.add(job)).unwrap();
+        let mut core = loading.finish();
         core.resume(&|id| past(&self.store, id));
         core
     }
@@ -240,6 +242,7 @@ impl World {
             self.notice_break(old, Side::Controller);
         }
         let setup = self.input(|core, _| NodeSetup {
+            pace: Default::default(),
             cluster: core.config().cluster.clone(),
             declared: core.declared(NODES[node]).unwrap(),
             kill_wait_seconds: core.config().settings.kill_wait_seconds,

@@ -38,7 +38,7 @@ impl Chain {
             (job.key, self.admit(&owner, job, &mut samples), samples)
         };
         let reviewed: Vec<_> = jobs.into_iter().map(review).collect();
-        self.core.acknowledge(reply, move |driver| {
+        self.core.answer(reply, move |driver| {
             let answer = |(key, job, samples)| {
                 let answer = enter(driver, &owner, key, job);
                 show(samples, if let Ok((Answer::Queued(id), _)) = answer { Some(id) } else { None });

@@ -1,4 +1,4 @@
-//! The controller's disk: keeping clear of its end, snapshots, and what to say of a damaged store.
+//! The controller's disk: keeping clear of its end, expiry, snapshots, and what to say of a damaged store.
 
 use crate::requests::Service;
 use crate::{STORE, now};
@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 const RESERVE_MIB: u64 = 16;
 const RESERVE: &str = "reserve";
 const LOOK_EVERY: Duration = Duration::from_millis(20);
+const LOOK_AT_SETTINGS: Duration = Duration::from_secs(5);
+const LONGEST_EXPIRY_PAUSE: Duration = Duration::from_secs(3600);
 const SNAPSHOTS: &str = "snapshots";
 const KEPT_SNAPSHOTS: usize = 4;
 
@@ -66,6 +68,30 @@ impl Disk {
     }
 }
 
+/// In small groups, between which the core does other work.
+pub async fn expire_history(service: Arc<Service>) -> Option<()> {
+    let mut last: Option<Instant> = None;
+    loop {
+        let keep = service.users.core.ask(|driver| driver.core.config().settings.history()).await.ok()?;
+        if let Some(keep) =
+            keep.filter(|&keep| last.is_none_or(|last| last.elapsed() >= LONGEST_EXPIRY_PAUSE.min(keep / 10)))
+        {
+            last = Some(Instant::now());
+            let (store, core) = (service.store.clone(), service.users.core.clone());
+            let commit = move |group| {
+                core.ask_blocking(|driver| driver.expired = group)
+                    .map_err(std::io::Error::other)
+                    .map_err(StoreError::from)
+            };
+            let expire = move || store.expire(now().minus_seconds(keep.as_secs()), commit);
+            if let Err(error) = tokio::task::spawn_blocking(expire).await.ok()? {
+                tracing::error!("cannot remove old history: {error}");
+            }
+        }
+        tokio::time::sleep(LOOK_AT_SETTINGS).await;
+    }
+}
+
 /// Oldest first, since they are named by their time.
 fn snapshots(folder: &Path) -> Vec<PathBuf> {
     let all = folder.join(SNAPSHOTS).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
@@ -93,7 +119,7 @@ pub async fn take_snapshots(service: Arc<Service>) -> Option<()> {
                 tracing::error!("cannot take a snapshot: {error}");
             }
         }
-        tokio::time::sleep(Duration::from_secs(10)).await;
+        tokio::time::sleep(LOOK_AT_SETTINGS).await;
     }
 }
 

@@ -53,20 +53,8 @@ impl Handle {
         let _ = self.0.send(Box::new(task));
     }
 
-    /// Like [`Self::answer`], if the receiver does not go on to read the store.
-    pub fn acknowledge<A: Send + 'static>(
-        &self,
-        reply: oneshot::Sender<A>,
-        task: impl FnOnce(&mut Driver) -> A + Send + 'static,
-    ) {
-        self.tell(|driver| {
-            let answer = task(driver);
-            driver.when_durable.push(Box::new(|| drop(reply.send(answer))));
-        });
-    }
-
     /// Sends what `task` gives to `reply`, once all that it did is durable and can be read.
-    fn answer<A: Send + 'static>(
+    pub fn answer<A: Send + 'static>(
         &self,
         reply: oneshot::Sender<A>,
         task: impl FnOnce(&mut Driver) -> A + Send + 'static,
@@ -117,7 +105,7 @@ pub struct Driver {
     /// When the last write began that the other controllers took.
     pub confirmed: Option<Instant>,
     /// Removals from history, for the next commit.
-    expired: Group,
+    pub expired: Group,
     planner: Worker<Planning>,
     /// As admission last heard it.
     site: Arc<Site>,
@@ -125,8 +113,6 @@ pub struct Driver {
     admission: Worker<Chain>,
     events: Events,
     after_commit: Vec<Box<dyn FnOnce() + Send>>,
-    /// Answers whose receivers read nothing from the store, and so can go a little sooner.
-    when_durable: Vec<Box<dyn FnOnce() + Send>>,
     failure: Option<StoreError>,
 }
 
@@ -159,7 +145,6 @@ impl Driver {
             admission,
             events,
             after_commit: Vec::new(),
-            when_durable: Vec::new(),
             failure: None,
         };
         std::thread::Builder::new().name("core".into()).spawn(move || {
@@ -234,11 +219,8 @@ impl Driver {
         self.after_commit.extend(self.watchers.news(&self.core, &writes));
         group.append(Store::encode(writes)?);
         let has_writes = !group.is_empty();
-        self.disk.look();
         match &self.leadership {
-            None if has_writes => self
-                .store
-                .commit_group(group, || self.when_durable.drain(..).for_each(|release| release()))?,
+            None if has_writes => self.store.commit_group(group)?,
             // Even a query is answered only by a leader that is sure to be one.
             Some(leadership) if has_writes || self.confirmed.is_none_or(|at| at.elapsed() > LEASE) => {
                 leadership.commit(group)?;
@@ -250,8 +232,10 @@ impl Driver {
             self.core.record_commit(began.elapsed());
         }
         self.sessions.flush(&self.store)?;
-        self.when_durable.drain(..).chain(self.after_commit.drain(..)).for_each(|release| release());
-        Ok(())
+        self.after_commit.drain(..).for_each(|release| release());
+        // Now, while nobody waits.
+        self.disk.look();
+        Ok(self.store.tidy()?)
     }
 
     fn route_effects(&mut self) {
@@ -320,19 +304,5 @@ impl Driver {
         let answer = input(&mut self.core, &past);
         self.failure = self.failure.take().or(failure.take());
         answer
-    }
-
-    /// Whether there was any to remove.
-    pub fn expire_history(&mut self) -> bool {
-        let settings = &self.core.config().settings;
-        // The specs of jobs in memory must still be there after a restart.
-        let keep = (u64::from(settings.history_days) * 86_400).max(settings.keep_finished_seconds.into());
-        if settings.history_days > 0 {
-            match self.store.expired(now().minus_seconds(keep)) {
-                Ok(removals) => self.expired = removals,
-                Err(error) => self.failure = Some(error),
-            }
-        }
-        !self.expired.is_empty()
     }
 }

@@ -3,7 +3,7 @@
 use crate::driver::Driver;
 use crate::now;
 use crate::requests::{Service, internal};
-use muster_model::{JobFilter, Refusal, Timestamp, User};
+use muster_model::{Refusal, Timestamp, User};
 use muster_wire::relay::Host;
 use muster_wire::{Examined, NodeQuestion, Reply};
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,15 +33,7 @@ impl Service {
         only: Option<BTreeSet<String>>,
         asker: Host,
     ) -> Result<Reply, Refusal> {
-        let owners = |Driver { core, .. }: &mut Driver| {
-            let mut users = BTreeMap::new();
-            for row in core.list(&JobFilter::default()).unwrap_or_default().iter().rev() {
-                if users.len() < MAX_USERS && !users.contains_key(&row.spec.owner.uid) {
-                    users.insert(row.spec.owner.uid, row.spec.owner.name.clone());
-                }
-            }
-            users
-        };
+        let owners = |driver: &mut Driver| BTreeMap::from_iter(driver.core.latest_users().take(MAX_USERS));
         let mut users = self.users.core.ask(owners).await?;
         users.insert(caller.uid, caller.name);
         let (question, nodes, asked) =

@@ -1,9 +1,10 @@
 //! Questions about the queue that take plugins to answer. They are put to fresh instances, on a copy.
 
+use crate::listing::Slices;
 use crate::now;
 use crate::requests::{Service, internal};
 use crate::worker::stopping;
-use muster_core::{Core, Trial};
+use muster_core::{Core, Listing, Trial};
 use muster_model::*;
 use muster_runtime::Forecaster;
 use std::time::Instant;
@@ -31,7 +32,10 @@ impl Service {
         let (planner, (reply, copy)) = (self.users.planner.clone(), oneshot::channel());
         let read = self.users.core.ask(move |driver| {
             let (read, untold) = (read(&mut driver.core)?, driver.core.untold_changes());
-            planner.tell(move |planning| drop(reply.send(planning.planner.forecaster(with_queue, &untold))));
+            let only = if with_queue { driver.core.front_of_queue() } else { Some(Vec::new()) };
+            planner.tell(move |planning| {
+                drop(reply.send(planning.planner.forecaster(only.as_deref(), &untold)))
+            });
             Ok::<R, Refusal>(read)
         });
         let (read, copy) = (read.await??, copy.await.map_err(stopping)?);
@@ -62,9 +66,13 @@ impl Service {
     }
 
     pub async fn why(&self, job: JobRef) -> Result<Why, Refusal> {
+        let named = job.clone();
+        if let (why, false) = self.users.core.ask(move |driver| driver.core.why(&named)).await?? {
+            return Ok(why);
+        }
         self.estimate().await?;
         let _one_at_a_time = self.estimates.0.lock().await;
-        let try_variants = |(mut why, variants): (Why, _), copy: Option<Forecaster>| {
+        let try_variants = |(variants, mut why): (_, Why), copy: Option<Forecaster>| {
             why.remedies.extend(
                 copy.into_iter()
                     .zip([variants])
@@ -72,7 +80,8 @@ impl Service {
             );
             why
         };
-        self.with_copy(true, move |core| core.why(&job), try_variants).await
+        let read = move |core: &mut Core| core.why(&job).map(|(why, _)| (core.variants(why.job.id), why));
+        self.with_copy(true, read, try_variants).await
     }
 
     pub async fn shares(&self) -> Result<Vec<ShareRow>, Refusal> {
@@ -92,16 +101,22 @@ impl Service {
     }
 
     pub async fn factors(&self, filter: JobFilter) -> Result<Factors, Refusal> {
-        let read = move |core: &mut Core| {
-            let rows = core.list(&filter)?;
-            let too_many = || {
-                RefusalCode::Limit
-                    .because(format!("over {MAX_FACTORED_JOBS} jobs match; name some, or their users"))
-            };
-            Some(core.queued_of(&rows)).filter(|jobs| jobs.len() <= MAX_FACTORED_JOBS).ok_or_else(too_many)
+        let slice = |core: &mut Core, listing: &mut Listing| {
+            core.list_slice(listing).map(|rows| core.queued_of(&rows))
         };
-        let explained =
-            self.with_copy(false, read, |jobs, copy| copy.map(|copy| copy.explain(&jobs, now())).transpose());
+        let (mut slices, mut jobs) = (Slices::new(&self.users.core, filter), Vec::new());
+        while let Some(queued) = slices.next(slice).await? {
+            jobs.extend(queued);
+            if jobs.len() > MAX_FACTORED_JOBS {
+                let detail = format!("over {MAX_FACTORED_JOBS} jobs match; name some, or their users");
+                return Err(RefusalCode::Limit.because(detail));
+            }
+        }
+        let explained = self.with_copy(
+            false,
+            |_| Ok(()),
+            move |(), copy| copy.map(|copy| copy.explain(&jobs, now())).transpose(),
+        );
         Ok(explained.await?.map_err(failed)?.map(|explained| explained.factors).unwrap_or_default())
     }
 }

@@ -19,7 +19,6 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{oneshot, watch};
 
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 /// For the reply to a reconfiguration, and the news of other controllers, to leave.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
@@ -34,7 +33,7 @@ pub async fn lead(
         let loaded = tokio::task::spawn_blocking(move || load(own, leads)).await;
         let (service, stopped) =
             loaded.map_err(|error| failed("cannot load the cluster's state")(error.into()))??;
-        tokio::spawn(expire_history(service.users.core.clone()));
+        tokio::spawn(crate::disk::expire_history(service.clone()));
         tokio::spawn(crate::disk::take_snapshots(service.clone()));
         tokio::spawn(crate::fence::fence_silent_nodes(service.users.core.clone()));
         front.service.send_replace(Some(service.clone()));
@@ -90,7 +89,11 @@ fn load(
     leadership: Option<Leadership>,
 ) -> Result<(Arc<Service>, oneshot::Receiver<ControllerError>), ControllerError> {
     let (store, (config, text)) = (own.store.clone(), config_in_force(&own, leadership.is_some())?);
-    let mut stored = store.load(now().minus_seconds(config.settings.keep_finished_seconds.max(60).into()))?;
+    store.upgrade(|group| match &leadership {
+        Some(leadership) => leadership.commit(group).map_err(ControllerError::from),
+        None => Ok(store.commit_group(group)?),
+    })?;
+    let mut stored = store.load()?;
     let roster = stored.roster.take();
     let own_uid = nix::unistd::geteuid();
     if let Some(user) =
@@ -98,7 +101,11 @@ fn load(
     {
         stored.accounts.enrol(&user.name);
     }
-    let mut core = Core::load(config.clone(), stored, own_uid.as_raw(), now())?;
+    let mut loading = Core::load(config.clone(), stored, own_uid.as_raw(), now());
+    store.load_jobs(now().minus_seconds(config.settings.keep_finished_seconds.max(60).into()), |job| {
+        loading.add(job)
+    })?;
+    let mut core = loading.finish();
     core.save(Write::Config(text));
 
     let (era, (publish_roles, roles)) = (core.era(), watch::channel(core.roles().clone()));
@@ -135,12 +142,4 @@ fn load(
         estimates,
     };
     Ok((Arc::new(service), stopped))
-}
-
-async fn expire_history(core: Handle) {
-    loop {
-        // In small steps, between which the core does other work.
-        while core.ask(Driver::expire_history).await == Ok(true) {}
-        tokio::time::sleep(EXPIRY_INTERVAL).await;
-    }
 }

@@ -39,7 +39,7 @@ use muster_runtime::PluginError;
 use muster_store::{Store, StoreError};
 use muster_wire::leader::Controllers;
 use muster_wire::relay::Relay;
-use muster_wire::{Authority, Credentials, SOCKET, Scope, WireError, local, quic};
+use muster_wire::{Authority, Credentials, Pace, SOCKET, Scope, WireError, local, quic};
 use std::io;
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
@@ -69,8 +69,6 @@ pub enum ControllerError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Replica(#[from] ReplicaError),
-    #[error(transparent)]
-    Load(#[from] muster_core::MissingSpec),
     #[error(transparent)]
     Plugin(#[from] PluginError),
     #[error(transparent)]
@@ -144,9 +142,6 @@ pub fn run(config_path: &Path, name: &str, web_url: Option<String>) -> Result<En
             Ok(Ending::StartAfresh)
         }
         Err(ControllerError::Store(cause)) if cause.is_damage() => {
-            Err(ControllerError::Damaged { cause: cause.to_string(), advice })
-        }
-        Err(ControllerError::Load(cause)) => {
             Err(ControllerError::Damaged { cause: cause.to_string(), advice })
         }
         other => other,
@@ -231,7 +226,7 @@ async fn follow(
                 members.remove(&own.name);
                 let addresses = members.into_values().collect();
                 if front.others.borrow().as_ref().is_none_or(|others| others.addresses != addresses) {
-                    let others = Controllers::new(addresses, true, credentials.clone());
+                    let others = Controllers::new(addresses, true, Pace::default(), credentials.clone());
                     front.others.send_replace(Some(Arc::new(others)));
                 }
                 last_text = text;

@@ -1,10 +1,10 @@
-//! Streams jobs in pages, from a snapshot of the queue and from history.
+//! Streams jobs in pages, from the queue and from history.
 
-use crate::driver::{Driver, Handle};
+use crate::driver::Handle;
 use crate::now;
 use crate::requests::internal;
 use crate::steps::{Served, or_refuse};
-use muster_core::Row;
+use muster_core::{Core, Listing, Row};
 use muster_model::*;
 use muster_store::{Store, StoreError};
 use muster_wire::{FrameWriter, Reply, WireError};
@@ -18,12 +18,48 @@ const PAGE_JOBS: usize = 128;
 const MAX_PAGE_STEPS: usize = 1024;
 const FLUSH_BYTES: usize = 4 << 10;
 
+/// A listing whose slices the core makes between its other work.
+pub struct Slices(Handle, Option<Listing>);
+
+impl Slices {
+    pub fn new(core: &Handle, filter: JobFilter) -> Self {
+        Self(core.clone(), Some(Listing::new(filter)))
+    }
+
+    pub async fn next<T: Send + 'static>(
+        &mut self,
+        slice: fn(&mut Core, &mut Listing) -> Result<T, Refusal>,
+    ) -> Result<Option<T>, Refusal> {
+        let Some(mut listing) = self.1.take().filter(|listing| !listing.is_over()) else { return Ok(None) };
+        let (made, listing) =
+            self.0.ask(move |driver| (slice(&mut driver.core, &mut listing), listing)).await?;
+        self.1 = Some(listing);
+        made.map(Some)
+    }
+
+    /// For one of the runtime's threads that may block. It stops once `visit` answers false.
+    pub fn each_blocking(
+        mut self,
+        mut visit: impl FnMut(Vec<Row>) -> Result<bool, Refusal>,
+    ) -> Result<(), Refusal> {
+        let runtime = tokio::runtime::Handle::current();
+        while let Some(rows) = runtime.block_on(self.next(Core::list_slice))?
+            && visit(rows)?
+        {}
+        Ok(())
+    }
+}
+
 pub async fn queue(
     core: &Handle,
     filter: JobFilter,
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
 ) -> Served {
-    send_rows(&or_refuse!(core.ask(move |driver| driver.core.list(&filter)).await.flatten()), out).await
+    let mut slices = Slices::new(core, filter);
+    while let Some(rows) = or_refuse!(slices.next(Core::list_slice).await) {
+        or_refuse!(send_rows(&rows, out).await?);
+    }
+    Ok(Ok(Reply::Done))
 }
 
 pub async fn brief_queue(
@@ -31,11 +67,14 @@ pub async fn brief_queue(
     filter: JobFilter,
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
 ) -> Served {
-    let (pages, rows) = or_refuse!(core.ask(move |driver| driver.core.list_briefly(&filter)).await.flatten());
-    for page in pages {
-        send(&Reply::Brief(page), out).await?;
+    let mut slices = Slices::new(core, filter);
+    while let Some((pages, rows)) = or_refuse!(slices.next(Core::list_slice_briefly).await) {
+        for page in pages {
+            send(&Reply::Brief(page), out).await?;
+        }
+        or_refuse!(send_rows(&rows, out).await?);
     }
-    send_rows(&rows, out).await
+    Ok(Ok(Reply::Done))
 }
 
 pub async fn send_rows(rows: &[Row], out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Served {
@@ -50,14 +89,15 @@ pub async fn steps(
     filter: JobFilter,
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
 ) -> Served {
-    let list = move |Driver { core, .. }: &mut Driver| {
-        let rows = core.list(&filter)?.into_iter();
-        Ok::<Vec<_>, Refusal>(
-            rows.map(|row| (core.steps_of(&row), row)).filter(|(steps, _)| !steps.is_empty()).collect(),
-        )
+    let slice = |core: &mut Core, listing: &mut Listing| {
+        let rows = core.list_slice(listing)?.into_iter().map(|row| (core.steps_of(&row), row));
+        Ok(Vec::from_iter(rows.filter(|(steps, _)| !steps.is_empty())))
     };
-    for (steps, row) in or_refuse!(core.ask(list).await.flatten()) {
-        send_page(JobPage { steps, ..JobPage::new(now(), [(row.to_job(), row.spec)]) }, out).await?;
+    let mut slices = Slices::new(core, filter);
+    while let Some(rows) = or_refuse!(slices.next(slice).await) {
+        for (steps, row) in rows {
+            send_page(JobPage { steps, ..JobPage::new(now(), [(row.to_job(), row.spec)]) }, out).await?;
+        }
     }
     Ok(Ok(Reply::Done))
 }
@@ -70,13 +110,13 @@ pub async fn history(
     out: &mut FrameWriter<impl AsyncWrite + Unpin>,
 ) -> Served {
     let in_any_state = JobFilter { states: Vec::new(), ..filter.jobs.clone() };
-    let rows = or_refuse!(core.ask(move |driver| driver.core.list(&in_any_state).unwrap_or_default()).await);
+    let in_memory = Slices::new(core, in_any_state);
     let ((sender, mut pages), store) = (mpsc::channel(4), store.clone());
-    let scan = tokio::task::spawn_blocking(move || scan(&store, &filter, rows, &sender));
+    let scan = tokio::task::spawn_blocking(move || scan(&store, &filter, in_memory, &sender));
     while let Some(page) = pages.recv().await {
         send_page(page, out).await?;
     }
-    Ok(scan.await.map_err(internal).and_then(|scanned| scanned.map_err(internal)).map(|()| Reply::Done))
+    Ok(scan.await.map_err(internal).flatten().map(|()| Reply::Done))
 }
 
 async fn send_page(page: JobPage, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Result<(), WireError> {
@@ -87,6 +127,8 @@ async fn send_page(page: JobPage, out: &mut FrameWriter<impl AsyncWrite + Unpin>
 async fn send(page: &Reply, out: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Result<(), WireError> {
     if out.pending() > FLUSH_BYTES {
         out.flush().await?;
+        // A socket that is read quickly never makes this task wait, and others have to be served too.
+        tokio::task::yield_now().await;
     }
     out.push(page)
 }
@@ -127,17 +169,29 @@ impl Pages<'_> {
 fn scan(
     store: &Store,
     filter: &HistoryFilter,
-    in_memory: Vec<Row>,
+    in_memory: Slices,
     sender: &mpsc::Sender<JobPage>,
-) -> Result<(), StoreError> {
-    let mut pages = Pages { store, sender, rows: Vec::new(), steps: Vec::new() };
-    let listed: FxHashSet<RunId> = in_memory.iter().map(Row::run).collect();
-    for row in in_memory {
-        let job = row.to_job();
-        if filter.admits(&job, &row.spec) && !pages.add(job, row.spec)? {
-            return Ok(());
+) -> Result<(), Refusal> {
+    let (mut pages, mut listed) =
+        (Pages { store, sender, rows: Vec::new(), steps: Vec::new() }, FxHashSet::default());
+    let scanned = in_memory.each_blocking(|rows| {
+        for row in rows {
+            listed.insert(row.run());
+            let job = row.to_job();
+            if filter.admits(&job, &row.spec) && !pages.add(job, row.spec).map_err(internal)? {
+                return Ok(false);
+            }
         }
+        Ok(true)
+    });
+    match scanned {
+        Err(refusal) if refusal.code != RefusalCode::InvalidJobId => Err(refusal),
+        _ => scan_store(filter, &listed, pages).map_err(internal),
     }
+}
+
+fn scan_store(filter: &HistoryFilter, listed: &FxHashSet<RunId>, mut pages: Pages) -> Result<(), StoreError> {
+    let store = pages.store;
     let mut specs = FxHashMap::<SpecId, Option<Arc<JobSpec>>>::default();
     let names = &filter.jobs.jobs;
     let mut visit = |mut job: Job| {
@@ -161,6 +215,7 @@ fn scan(
         store.scan_history(
             &filter.jobs.uids,
             filter.since.unwrap_or_default(),
+            filter.until,
             |run| !listed.contains(&run),
             &mut visit,
         )?;

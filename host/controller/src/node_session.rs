@@ -21,10 +21,10 @@ pub async fn serve(
         // The node may have served a later leader, and must not be sent a launch that is long over.
         *confirmed = None;
         let is_node = core.node_index(&name).is_some();
-        match (scope, is_node) {
-            (Scope::Compute, false) => Err(format!("the configuration has no node {name}")),
-            _ => Ok((sessions.open(core, name, sender), is_node)),
+        if scope == Scope::Compute && !is_node {
+            return Err(format!("the configuration has no node {name}"));
         }
+        Ok((sessions.open(core, name, sender), is_node))
     };
     let (id, is_node) = match core.ask(open).await? {
         Ok(opened) => opened,

@@ -1,14 +1,13 @@
 //! Searching the queue, and following its changes.
 
 use crate::driver::Handle;
-use crate::listing::send_rows;
+use crate::listing::{Slices, send_rows};
 use crate::requests::internal;
 use crate::steps::{Served, or_refuse};
 use muster_core::{Core, Row};
 use muster_model::record::Write;
 use muster_model::*;
 use muster_wire::{FrameWriter, Reply};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::io::AsyncWrite;
 use tokio::sync::broadcast;
@@ -26,26 +25,28 @@ pub async fn find(
     if words.len() > MAX_WORDS {
         return Ok(Err(RefusalCode::Limit.because(format!("a search has at most {MAX_WORDS} words"))));
     }
-    let filter = std::mem::take(&mut search.filter);
-    let rows = or_refuse!(core.ask(move |driver| driver.core.list(&filter)).await.flatten());
-    let picked = tokio::task::spawn_blocking(move || pick(rows, &words, &search)).await;
-    let (rows, counts) = or_refuse!(picked.map_err(internal));
+    let slices = Slices::new(core, std::mem::take(&mut search.filter));
+    let picked = tokio::task::spawn_blocking(move || pick(slices, &words, &search)).await;
+    let (rows, counts) = or_refuse!(picked.map_err(internal).flatten());
     Ok(send_rows(&rows, out).await?.map(|_| Reply::Found(counts)))
 }
 
-fn pick(mut rows: Vec<Row>, words: &[Word], search: &JobSearch) -> (Vec<Row>, Vec<JobCount>) {
+fn pick(slices: Slices, words: &[Word], search: &JobSearch) -> Result<(Vec<Row>, Vec<JobCount>), Refusal> {
     let has_place = |row: &Row| search.order != JobOrder::Start || row.start().is_some();
-    let mut text = String::new();
-    rows.retain(|row| has_place(row) && words.iter().all(|word| word.is_in(row, &mut text)));
-    let counts = count(&rows);
-    let mut ranked: Vec<_> = rows.into_iter().map(|row| (rank(&row, search.order), row)).collect();
+    let (mut text, mut counts, mut ranked) = (String::new(), Vec::new(), Vec::new());
     let end = search.offset.saturating_add(search.limit);
-    if end < ranked.len() {
-        ranked.select_nth_unstable_by_key(end, |(rank, _)| *rank);
-        ranked.truncate(end);
-    }
+    slices.each_blocking(|mut rows| {
+        rows.retain(|row| has_place(row) && words.iter().all(|word| word.is_in(row, &mut text)));
+        rows.iter().for_each(|row| count(row, &mut counts));
+        ranked.extend(rows.into_iter().map(|row| (rank(&row, search.order), row)));
+        if end < ranked.len() / 2 {
+            ranked.select_nth_unstable_by_key(end, |(rank, _)| *rank);
+            ranked.truncate(end);
+        }
+        Ok(true)
+    })?;
     ranked.sort_unstable_by_key(|(rank, _)| *rank);
-    (ranked.into_iter().skip(search.offset).map(|(_, row)| row).collect(), counts)
+    Ok((ranked.into_iter().take(end).skip(search.offset).map(|(_, row)| row).collect(), counts))
 }
 
 fn rank(row: &Row, order: JobOrder) -> (u8, u64, JobId) {
@@ -65,22 +66,19 @@ fn partitions(row: &Row) -> &[String] {
     given.map_or(row.spec.request.partitions(), |given| std::slice::from_ref(&given.partition))
 }
 
-fn count(rows: &[Row]) -> Vec<JobCount> {
-    let mut counts = BTreeMap::new();
-    for row in rows {
-        let (job, partition) = (row.record(), partitions(row).first().map_or("", String::as_str));
-        let count = counts.entry((partition, job.state)).or_insert_with(|| JobCount {
-            partition: partition.into(),
-            state: job.state,
-            records: 0,
-            jobs: 0,
-            first_submit: job.submit,
-        });
-        count.records += 1;
-        count.jobs += job.array.as_ref().map_or(1, |array| u64::from(array.tasks.len()));
-        count.first_submit = count.first_submit.min(job.submit);
-    }
-    counts.into_values().collect()
+/// The counts are in order of partition and state.
+fn count(row: &Row, counts: &mut Vec<JobCount>) {
+    let (job, partition) = (row.record(), partitions(row).first().map_or("", String::as_str));
+    let found = counts.binary_search_by_key(&(partition, job.state), |count| (&count.partition, count.state));
+    let at = found.unwrap_or_else(|at| {
+        let (partition, state) = (partition.into(), job.state);
+        counts.insert(at, JobCount { partition, state, records: 0, jobs: 0, first_submit: job.submit });
+        at
+    });
+    let count = &mut counts[at];
+    count.records += 1;
+    count.jobs += job.array.as_ref().map_or(1, |array| u64::from(array.tasks.len()));
+    count.first_submit = count.first_submit.min(job.submit);
 }
 
 struct Word {

@@ -4,7 +4,7 @@ use crate::plugins::NodePlugins;
 use muster_core::Core;
 use muster_model::{JobSpec, Launch, Origin, RunId, RunOrder, StepId, StepLaunch, StepOrder, Usage};
 use muster_store::{Store, StoreError};
-use muster_wire::{NodeSetup, ToNode};
+use muster_wire::{NodeSetup, Pace, ToNode};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +12,9 @@ use tokio::sync::{mpsc, oneshot};
 
 /// A message holds no more launches than this, so that it stays under the size limit.
 const MAX_LAUNCHES: usize = 256;
-const FORGET_INTERVAL: Duration = Duration::from_millis(200);
+/// A node is told what it may forget this often along with other news, and failing that, this often alone.
+const FORGET_WITH_NEWS: Duration = Duration::from_millis(200);
+const FORGET_ALONE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SessionId(u64);
@@ -27,7 +29,16 @@ struct Session {
     /// What the node may forget. Nothing waits for that, so it is said in batches.
     done_runs: Vec<(RunId, RunOrder)>,
     done_steps: Vec<(StepId, StepOrder)>,
+    last_forgetting: Instant,
     samples: FxHashMap<u64, oneshot::Sender<Option<Usage>>>,
+}
+
+impl Session {
+    fn tell_to_forget(&mut self) {
+        self.last_forgetting = Instant::now();
+        self.unsent.push(ToNode::StepOrders(std::mem::take(&mut self.done_steps)));
+        self.unsent.push(ToNode::Orders(std::mem::take(&mut self.done_runs)));
+    }
 }
 
 #[derive(Default)]
@@ -64,6 +75,7 @@ impl Sessions {
                 unsent: Vec::new(),
                 done_runs: Vec::new(),
                 done_steps: Vec::new(),
+                last_forgetting: Instant::now(),
                 samples: FxHashMap::default(),
             },
         );
@@ -196,17 +208,19 @@ impl Sessions {
 
     /// Sends what is waiting. The scripts are read only now, since they may have just been written.
     pub fn flush(&mut self, store: &Store) -> Result<(), StoreError> {
-        if self.last_forgetting.is_none_or(|last| last.elapsed() >= FORGET_INTERVAL) {
+        if self.last_forgetting.is_none_or(|last| last.elapsed() >= FORGET_ALONE) {
             self.last_forgetting = Some(Instant::now());
             for id in self.with_done.drain() {
                 let Some(session) = self.open.get_mut(&id) else { continue };
                 self.with_unsent.extend(session.unsent.is_empty().then_some(id));
-                session.unsent.push(ToNode::StepOrders(std::mem::take(&mut session.done_steps)));
-                session.unsent.push(ToNode::Orders(std::mem::take(&mut session.done_runs)));
+                session.tell_to_forget();
             }
         }
         for id in self.with_unsent.drain(..) {
             let Some(session) = self.open.get_mut(&id) else { continue };
+            if session.last_forgetting.elapsed() >= FORGET_WITH_NEWS && self.with_done.remove(&id) {
+                session.tell_to_forget();
+            }
             for message in &mut session.unsent {
                 if let ToNode::Launch { spec, script, environment, runs } = message
                     && let Some(origin) = spec.origin.as_ref().filter(|_| runs.iter().any(|run| run.batch))
@@ -230,6 +244,7 @@ impl Sessions {
             kill_wait_seconds: core.config().settings.kill_wait_seconds,
             options: self.plugins.options(&plugins),
             plugins,
+            pace: Pace::for_nodes(core.node_count()),
         };
         let members = &core.config().controller.members;
         let controllers =

@@ -37,20 +37,20 @@ impl Service {
         gone: impl Future<Output = bool>,
     ) -> Served {
         let core = &self.users.core;
-        or_refuse!(core.ask(move |driver| driver.core.attend(&caller, job)).await.flatten());
+        let look = move |driver: &mut Driver| {
+            let attendance = driver.core.attendance(job)?;
+            let changed = match attendance {
+                Attendance::Waiting(id) | Attendance::Granted(id, _) => Some(driver.when_changed(id)),
+                Attendance::Over(_) => None,
+            };
+            Ok((attendance, changed))
+        };
+        let arrive = move |driver: &mut Driver| driver.core.attend(&caller, job).map(|()| look(driver));
+        let mut seen = or_refuse!(core.ask(arrive).await.flatten());
         let follow = async {
             let mut was_granted = false;
             loop {
-                let look = move |driver: &mut Driver| {
-                    let attendance = driver.core.attendance(job)?;
-                    let changed = if let Attendance::Waiting(id) | Attendance::Granted(id, _) = attendance {
-                        Some(driver.when_changed(id))
-                    } else {
-                        None
-                    };
-                    Ok((attendance, changed))
-                };
-                let (attendance, changed) = or_refuse!(core.ask(look).await.flatten());
+                let (attendance, changed) = or_refuse!(seen);
                 match attendance {
                     Attendance::Over(job) => return Ok(Ok(Reply::Over(job))),
                     Attendance::Granted(_, parts) if !std::mem::replace(&mut was_granted, true) => {
@@ -61,6 +61,7 @@ impl Service {
                 if let Some(changed) = changed {
                     let _ = changed.await;
                 }
+                seen = core.ask(look).await.flatten();
             }
         };
         let (served, vanished) = tokio::select! {

@@ -29,11 +29,14 @@ impl Core {
         let mut acted = Acted::default();
         let admitted = |core: &Self, id: JobId| filter.admits(&core.table[id].job, &core.table[id].spec);
         if filter.jobs.is_empty() {
-            let ids =
-                self.table.jobs.iter().filter(|(_, entry)| !entry.job.state.is_finished()).map(|(&id, _)| id);
-            let ids: Vec<_> = ids.filter(|&id| admitted(self, id)).collect();
-            let (own, others): (Vec<_>, Vec<_>) =
-                ids.into_iter().partition(|&id| self.require_reach(caller, Operation::Manage, id).is_ok());
+            let (mut own, mut others) = (Vec::new(), Vec::new());
+            let unfinished = self.table.jobs.iter().filter(|(_, entry)| !entry.state().is_finished());
+            for record in unfinished.filter_map(|(_, entry)| entry.candidate_for(filter)) {
+                if filter.admits(&record.job, &record.spec) {
+                    let is_own = self.roles.reaches(caller, Operation::Manage, &record.spec);
+                    if is_own { &mut own } else { &mut others }.push(record.job.id);
+                }
+            }
             if let Some(&id) = others.first().filter(|_| !filter.uids.is_empty()) {
                 acted.refused.extend(
                     self.require_reach(caller, Operation::Manage, id).err().map(|refusal| (id, refusal)),

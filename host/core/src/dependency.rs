@@ -190,7 +190,8 @@ impl Core {
         for id in self
             .table
             .jobs
-            .values()
+            .iter()
+            .filter_map(|(_, entry)| entry.whole())
             .filter(|entry| is_long(&entry.job))
             .map(|entry| entry.job.id)
             .collect::<Vec<_>>()

@@ -4,35 +4,35 @@ use crate::Core;
 use crate::accounts::{Book, Members};
 use crate::cluster::Cluster;
 use muster_model::config::Config;
-use muster_model::record::{Stored, Write};
+use muster_model::record::{ArraySummary, NodeRecord, Stored, StoredJob, Write};
 use muster_model::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-/// A stored job names a spec that is not there.
-#[derive(Debug, thiserror::Error)]
-#[error("the store is damaged: the request of job {0} is missing")]
-pub struct MissingSpec(JobId);
+/// A core that is still being given its jobs.
+pub struct Loading {
+    core: Core,
+    /// Those of the nodes that have left the configuration.
+    departed: FxHashMap<String, NodeRecord>,
+    blobs: HashSet<Digest>,
+    arrays: FxHashMap<JobId, ArraySummary>,
+    /// What the records of an array share.
+    shared: FxHashMap<SpecId, (Arc<JobSpec>, Arc<Origin>)>,
+}
 
 impl Core {
     /// `own_uid` is the user who runs the controller.
-    pub fn load(config: Config, stored: Stored, own_uid: u32, now: Timestamp) -> Result<Self, MissingSpec> {
+    pub fn load(config: Config, stored: Stored, own_uid: u32, now: Timestamp) -> Loading {
         let (mut cluster, mut changes) = (Cluster::default(), Vec::new());
         cluster.partition_updates = stored.partitions;
         let mut records: FxHashMap<_, _> = stored.nodes.into_iter().collect();
         let configured =
             config.nodes.iter().flat_map(|group| hostlist::expand(&group.names).unwrap_or_default());
-        let in_use = stored
-            .jobs
-            .iter()
-            .filter(|job| job.state.is_active())
-            .flat_map(|job| &job.allocation)
-            .flat_map(|allocation| &allocation.nodes);
         let mut joined =
             Vec::from_iter(records.iter().filter(|(_, record)| record.joined).map(|(name, _)| name.clone()));
         joined.sort_by(|a, b| hostlist::compare(a, b));
-        for name in configured.chain(joined).chain(in_use.map(|share| share.node.clone())) {
+        for name in configured.chain(joined) {
             let index = cluster.intern_node(&name);
             let node = &mut cluster.nodes[index as usize];
             node.record = records.remove(&node.name).unwrap_or(std::mem::take(&mut node.record));
@@ -76,47 +76,68 @@ impl Core {
         };
 
         core.update_roles();
-        let share = |mut spec: JobSpec| {
-            (spec.id, (Arc::from(spec.origin.take().unwrap_or_default()), Arc::new(spec)))
-        };
-        let specs: FxHashMap<SpecId, (Arc<Origin>, Arc<JobSpec>)> =
-            stored.specs.into_iter().map(share).collect();
-        let blobs: HashSet<&Digest> = stored.blobs.iter().collect();
-        let arrays: FxHashSet<JobId> = stored.arrays.iter().map(|(array, _)| *array).collect();
-        for job in stored.jobs {
-            let (origin, spec) = specs.get(&job.spec).cloned().ok_or(MissingSpec(job.id))?;
-            let (id, state, end) = (job.id, job.state, job.end);
-            // A job that has left memory looks recent again after the clock is set back, and what it
-            // shared with others may have gone with it.
-            let has_blobs = || blobs.contains(&origin.script) && blobs.contains(&origin.environment);
-            let has_summary = || job.array.as_ref().is_none_or(|array| arrays.contains(&array.job));
-            if state.is_finished() && !(has_blobs() && has_summary()) {
-                continue;
-            }
-            core.table.restore(job, spec, origin);
-            if state.is_finished() {
-                core.table.finished.push_back((end.unwrap_or(now), id));
-            } else if state.is_active() {
-                core.occupy(id, true);
-            }
-            core.watch(id);
-        }
-        stored.steps.into_iter().for_each(|step| drop(core.restore_step(step)));
-        core.table.finished.make_contiguous().sort_unstable();
-        for (array, summary) in stored.arrays {
-            match core.table.families.get_mut(&array) {
-                Some(family) => family.summary = summary,
-                None => core.writes.push(Write::Array(array, None)),
-            }
-        }
-        let orphans = stored.blobs.into_iter().filter(|blob| !core.table.has_blob(blob));
-        core.writes.extend(orphans.map(|blob| Write::Blob(blob, None)));
-        Ok(core)
+        let (blobs, arrays) = (stored.blobs.into_iter().collect(), stored.arrays.into_iter().collect());
+        Loading { core, departed: records, blobs, arrays, shared: FxHashMap::default() }
     }
 
     /// The first input after loading.
     pub fn resume(&mut self, past: crate::Past) {
         self.resettle_long_lists(past);
         self.settle();
+    }
+}
+
+impl Loading {
+    /// Of two with one id, the first counts.
+    pub fn add(&mut self, StoredJob { job, mut spec, steps }: StoredJob) {
+        let (core, id, state, end) = (&mut self.core, job.id, job.state, job.end);
+        let origin = Arc::from(spec.origin.take().unwrap_or_default());
+        let (spec, origin) = match job.array {
+            Some(_) => self.shared.entry(spec.id).or_insert((Arc::new(spec), origin)).clone(),
+            None => (Arc::new(spec), origin),
+        };
+        // A job that has left memory looks recent again after the clock is set back, and what it
+        // shared with others may have gone with it.
+        let has_blobs = || self.blobs.contains(&origin.script) && self.blobs.contains(&origin.environment);
+        let has_summary = || job.array.as_ref().is_none_or(|array| self.arrays.contains_key(&array.job));
+        if core.table.jobs.contains_key(&id) || state.is_finished() && !(has_blobs() && has_summary()) {
+            return;
+        }
+        let shares = job.allocation.iter().filter(|_| state.is_active()).flat_map(|given| &given.nodes);
+        for share in shares {
+            let index = core.cluster.intern_node(&share.node);
+            if core.cluster.ledger.get(index).is_none() {
+                core.cluster.nodes[index as usize].record =
+                    self.departed.remove(&share.node).unwrap_or_default();
+                core.cluster.refresh(index, &mut core.changes);
+            }
+        }
+        let stands_alone = job.array.is_none() && job.het.is_none() && !state.is_active();
+        core.table.restore(job, spec, origin);
+        if state.is_finished() {
+            core.table.finished.push_back((end.unwrap_or(core.now), id));
+        } else if state.is_active() {
+            core.occupy(id, true);
+        }
+        core.watch(id);
+        steps.into_iter().for_each(|step| drop(core.restore_step(step)));
+        // At once, so that it can be packed and need not be read again.
+        if stands_alone && core.table.unsettled.remove(&id) {
+            core.settle_job(id);
+        }
+    }
+
+    pub fn finish(self) -> Core {
+        let Self { mut core, blobs, arrays, .. } = self;
+        core.table.finished.make_contiguous().sort_unstable();
+        for (array, summary) in arrays {
+            match core.table.families.get_mut(&array) {
+                Some(family) => family.summary = summary,
+                None => core.writes.push(Write::Array(array, None)),
+            }
+        }
+        let orphans = blobs.into_iter().filter(|blob| !core.table.has_blob(blob));
+        core.writes.extend(orphans.map(|blob| Write::Blob(blob, None)));
+        core
     }
 }

@@ -18,6 +18,10 @@ impl Core {
         self.cluster.node_index(name)
     }
 
+    pub fn node_count(&self) -> usize {
+        self.cluster.order.len()
+    }
+
     /// None for a host that runs no jobs.
     pub fn declared(&self, name: &str) -> Option<NodeGroup> {
         let declared = self.cluster.nodes[self.node_index(name)? as usize].declared.as_deref()?;
@@ -28,7 +32,6 @@ impl Core {
         self.cluster.site()
     }
 
-    /// Whether this user has a job on the node, so that the node may speak for them.
     /// The owner of a job on the node who has this user's ids.
     pub fn owner_on(&self, node: u32, user: &User) -> Option<&User> {
         let mut owners = self.cluster.nodes[node as usize].jobs.iter().map(|&id| &self.table[id].spec.owner);

@@ -19,8 +19,8 @@ pub struct Outlook {
 
 impl Core {
     /// Its key plus its group's rank.
-    pub(crate) fn standing_in_queue(&self, entry: &Entry) -> Option<i64> {
-        let rank = entry.group.and_then(|group| self.queue.ranks.get(&group)).copied().unwrap_or(0);
+    fn standing_in_queue(&self, entry: &Entry) -> Option<i64> {
+        let rank = entry.group.map_or(0, |group| self.queue.places.rank(group));
         Some(entry.key?.saturating_add(rank))
     }
 
@@ -28,15 +28,16 @@ impl Core {
         self.standing_in_queue(entry).map_or(1, |sum| self.queue.scale.show(sum))
     }
 
+    /// `own` is the entry's job, which may be packed there.
     pub(crate) fn outlook(
         &self,
         entry: &Entry,
+        own: &Job,
         class_reasons: &mut FxHashMap<u32, Option<Reason>>,
     ) -> Outlook {
-        let leader =
-            entry.job.het.and_then(|het| self.table.jobs.get(&het.leader)).map_or(entry, |leader| leader);
-        let (job, wait) =
-            (&leader.job, self.queue.waits.get(&leader.job.id).filter(|_| leader.queued.is_some()));
+        let leader = own.het.and_then(|het| self.table.jobs.get(&het.leader));
+        let (leader, job) = leader.map_or((entry, own), |leader| (leader, &*leader.job));
+        let wait = self.queue.waits.get(&job.id).filter(|_| leader.queued.is_some());
         let deferred = job.eligible.filter(|&at| at > self.now);
         let mut class_reason = || {
             leader
@@ -45,7 +46,7 @@ impl Core {
         };
         let mut problem = None;
         let reason = match &job.dependencies {
-            _ if entry.job.hold.is_some() => entry.job.reason,
+            _ if own.hold.is_some() => own.reason,
             _ if job.hold.is_some() => job.reason,
             Some(all) if is_hopeless(all) => Reason::DependencyNeverSatisfied,
             Some(_) => Reason::Dependency,
@@ -66,7 +67,7 @@ impl Core {
         let is_current = leader.queued.is_some() && self.now < made.plus_seconds(ESTIMATE_SECONDS);
         Outlook {
             reason,
-            priority: if entry.job.hold.is_some() { 0 } else { self.priority(leader) },
+            priority: if own.hold.is_some() { 0 } else { self.priority(leader) },
             start: deferred
                 .or(wait.and_then(|wait| wait.start))
                 .or_else(|| is_current.then(|| estimates.get(&job.id).copied())?),
@@ -98,7 +99,7 @@ impl Core {
             })
         } else if choices.is_empty() {
             Some(Reason::PartitionDown)
-        } else if no_choice(&|shape| shape.spread.could_fit(&ledger.idle_offers(shape, false))) {
+        } else if no_choice(&|shape| ledger.could_hold(shape, false)) {
             Some(Reason::NodesUnavailable)
         } else if no_choice(&|shape| calendar.window(shape, now).is_some()) {
             Some(Reason::Reservation)

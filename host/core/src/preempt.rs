@@ -169,10 +169,10 @@ impl Core {
         self.release_cpus(id);
         let entry = &mut self.table[id];
         let shares = entry.job.allocation.iter().flat_map(|allocation| &allocation.nodes);
-        entry
-            .run
-            .iter_mut()
-            .for_each(|run| run.lent = shares.clone().map(|share| cpu_ids(share).collect()).collect());
+        let lent = shares.map(|share| cpu_ids(share).collect()).collect();
+        if let Some(run) = &mut entry.run {
+            run.lent = lent;
+        }
     }
 
     /// They take their CPUs afresh and in one order, so that no two wait for each other's.

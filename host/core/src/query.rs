@@ -1,58 +1,10 @@
 //! Answers that change nothing.
 
 use crate::finish::exit_of;
-use crate::outlook::Outlook;
 use crate::table::Entry;
 use crate::{Core, Past};
 use muster_fit::{CPUS, MEMORY};
 use muster_model::*;
-use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-/// Few enough to stay in the nearest cache.
-const PREFETCHED_JOBS: usize = 32;
-
-/// A job in a listing. Rows are cheap to make, and are turned into jobs off the core's thread.
-pub struct Row {
-    job: Arc<Job>,
-    pub spec: Arc<JobSpec>,
-    pending: Option<Outlook>,
-    /// The tasks that were asked about.
-    tasks: Option<TaskSet>,
-}
-
-impl Row {
-    pub fn run(&self) -> RunId {
-        self.job.run()
-    }
-
-    /// As it is stored, without what [`Self::to_job`] adds to one that waits.
-    pub fn record(&self) -> &Job {
-        &self.job
-    }
-
-    pub fn priority(&self) -> u32 {
-        self.pending.as_ref().map_or(self.job.priority, |outlook| outlook.priority)
-    }
-
-    /// Actual, or else expected.
-    pub fn start(&self) -> Option<Timestamp> {
-        self.pending.as_ref().map_or(self.job.start, |outlook| outlook.start)
-    }
-
-    pub fn to_job(&self) -> Job {
-        let mut job = Job::clone(&self.job);
-        if let Some(outlook) = &self.pending {
-            (job.reason, job.priority, job.start) = (outlook.reason, outlook.priority, outlook.start);
-            job.note = outlook.problem.clone().or(job.note);
-        }
-        if let Some((array, tasks)) = job.array.as_mut().zip(self.tasks.clone()) {
-            array.tasks = tasks;
-        }
-        job
-    }
-}
 
 pub enum Waited {
     Finished(Exit),
@@ -69,93 +21,6 @@ impl Core {
             (_, entry) => entry.map(|_| named.id).into_iter().collect(),
         };
         ids.into_iter().filter(|&id| named.selects(&self.table[id].job)).collect()
-    }
-
-    /// In rising order of id.
-    pub fn list(&mut self, filter: &JobFilter) -> Result<Vec<Row>, Refusal> {
-        self.list_unless(filter, |_, _| false)
-    }
-
-    /// The waiting jobs that fit brief pages, and the rest as rows.
-    pub fn list_briefly(&mut self, filter: &JobFilter) -> Result<(Vec<BriefPage>, Vec<Row>), Refusal> {
-        let (mut pages, mut page) = (Vec::new(), BriefPage::default());
-        let rows = self.list_unless(filter, |entry, outlook| {
-            if page.is_full() {
-                pages.push(std::mem::take(&mut page));
-            }
-            page.add(&entry.job, &entry.spec, outlook.reason, outlook.priority)
-        })?;
-        pages.push(page);
-        Ok((pages, rows))
-    }
-
-    /// A waiting job that `takes` takes gets no row.
-    fn list_unless(
-        &mut self,
-        filter: &JobFilter,
-        mut takes: impl FnMut(&Entry, &Outlook) -> bool,
-    ) -> Result<Vec<Row>, Refusal> {
-        self.classes.follow(&mut self.cluster, &mut self.changes);
-        let mut class_reasons = FxHashMap::default();
-        let mut row = |entry: &Entry, tasks| {
-            let pending =
-                (entry.job.state == JobState::Pending).then(|| self.outlook(entry, &mut class_reasons));
-            let is_taken = pending.as_ref().is_some_and(|outlook| takes(entry, outlook));
-            (!is_taken).then(|| Row { job: entry.job.clone(), spec: entry.spec.clone(), pending, tasks })
-        };
-        let admitted = |entry: &Entry| filter.admits(&entry.job, &entry.spec);
-        if filter.jobs.is_empty() {
-            let (mut entries, mut rows) = (self.table.jobs.values(), Vec::new());
-            while entries.len() > 0 {
-                let ahead = entries.clone().take(PREFETCHED_JOBS);
-                ahead.for_each(|entry| BriefPage::prefetch(&entry.job, &entry.spec));
-                let batch = entries.by_ref().take(PREFETCHED_JOBS).filter(|entry| admitted(entry));
-                rows.extend(batch.filter_map(|entry| row(entry, None)));
-            }
-            return Ok(rows);
-        }
-        let mut named: BTreeMap<JobId, Vec<&JobRef>> = BTreeMap::new();
-        for name in &filter.jobs {
-            self.resolve(name).into_iter().for_each(|id| named.entry(id).or_default().push(name));
-        }
-        if named.is_empty() {
-            return Err(RefusalCode::InvalidJobId
-                .because("the queue has no such job; sacct lists those that have left it"));
-        }
-        let entries = named
-            .into_iter()
-            .map(|(id, names)| (&self.table[id], names))
-            .filter(|(entry, _)| admitted(entry));
-        Ok(entries.filter_map(|(entry, names)| row(entry, narrowed_tasks(&entry.job, names))).collect())
-    }
-
-    /// A row for each job that these writes have changed, and for each attempt that they end.
-    pub fn rows_of(&self, writes: &[record::Write]) -> Vec<Row> {
-        let mut class_reasons = FxHashMap::default();
-        let row = |write: &record::Write| {
-            let (record::Write::Job(_, Some(job)) | record::Write::History { job, .. }) = write else {
-                return None;
-            };
-            let entry = self.table.jobs.get(&job.id)?;
-            let pending = (job.state == JobState::Pending).then(|| self.outlook(entry, &mut class_reasons));
-            Some(Row { job: job.clone(), spec: entry.spec.clone(), pending, tasks: None })
-        };
-        writes.iter().filter_map(row).collect()
-    }
-
-    /// The running steps of the jobs of a listing.
-    pub fn steps_of(&self, row: &Row) -> Vec<Step> {
-        self.table[row.job.id]
-            .run
-            .iter()
-            .flat_map(|run| run.steps.values())
-            .map(|live| Step::clone(&live.step))
-            .collect()
-    }
-
-    /// The queued jobs among those of a listing.
-    pub fn queued_of(&self, rows: &[Row]) -> Vec<plan::Queued> {
-        rows.iter().filter_map(|row| self.table[row.job.id].queued).collect()
     }
 
     /// The tree of accounts and users, each with its id as a member.
@@ -269,13 +134,10 @@ impl Core {
         if reset {
             self.counts = Diagnostics { since: self.now, ..Diagnostics::default() };
         }
-        let count = |wanted: fn(JobState) -> bool| {
-            self.table.jobs.values().filter(|entry| wanted(entry.job.state)).count() as u64
-        };
         Diagnostics {
             now: self.now,
-            pending: count(|state| state == JobState::Pending),
-            running: count(JobState::is_active),
+            pending: self.table.pending,
+            running: self.table.active,
             ..self.counts.clone()
         }
     }

@@ -1,27 +1,31 @@
 //! What the planner is told, and what comes of its plans.
 
 use crate::Core;
-use muster_fit::Class;
+use crate::places::{Place, Places, Seat};
+use muster_fit::{Class, IdMap};
 use muster_model::plan::{Change, Plan, Priorities, Queued, Scale, Start, Wait};
 use muster_model::*;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 /// With nothing queued, changes wait until there are this many.
 const MAX_IDLE_CHANGES: usize = 1024;
+/// A forecast replays the queue to new plugins. Of a queue that is longer than this, it takes only the front.
+const MAX_FORECAST_JOBS: usize = 20_000;
+const FRONT_JOBS: usize = 2000;
 
 #[derive(Default)]
 pub struct Queue {
     /// How many jobs are queued.
     pub len: usize,
     pub waits: FxHashMap<JobId, Wait>,
-    pub ranks: FxHashMap<u32, i64>,
+    pub places: Places,
     pub scale: Scale,
     /// When jobs would start, as last worked out, and when that was.
     pub estimates: (FxHashMap<JobId, Timestamp>, Timestamp),
     /// The latest state of each job that the planner has not heard.
-    untold: BTreeMap<JobId, Option<Queued>>,
+    untold: IdMap<Option<Queued>>,
     pass_under_way: bool,
     pass_wanted: bool,
     /// Whether the last plan started a job.
@@ -42,6 +46,10 @@ pub struct Trial {
     pub id: JobId,
     pub class: Arc<Class>,
     pub not_before: Timestamp,
+}
+
+fn as_changes(untold: &IdMap<Option<Queued>>) -> impl Iterator<Item = Change> {
+    untold.iter_from(0).map(|(id, queued)| queued.map_or(Change::Unqueued(JobId(id)), Change::Queued))
 }
 
 impl Core {
@@ -72,10 +80,8 @@ impl Core {
         (self.queue.pass_under_way, self.queue.pass_wanted, self.queue.echoes) = (true, false, None);
         self.members.tell(&mut self.changes);
         let mut changes = std::mem::take(&mut self.changes);
-        let untold = std::mem::take(&mut self.queue.untold);
-        changes.extend(
-            untold.into_iter().map(|(id, queued)| queued.map_or(Change::Unqueued(id), Change::Queued)),
-        );
+        changes.reserve_exact(self.queue.untold.len());
+        changes.extend(as_changes(&std::mem::take(&mut self.queue.untold)));
         Some(PassRequest { changes, now: self.now })
     }
 
@@ -118,10 +124,12 @@ impl Core {
     }
 
     pub fn show_priorities(&mut self, Priorities { keys, ranks, scale }: Priorities) {
-        self.queue.ranks.extend(ranks);
+        ranks.into_iter().for_each(|(group, rank)| self.queue.places.set_rank(group, rank));
         self.queue.scale = scale.unwrap_or(self.queue.scale);
         for (id, key) in keys {
-            self.table.jobs.entry(id).and_modify(|entry| entry.key = Some(key));
+            let Some(entry) = self.table.jobs.get_mut(&id) else { continue };
+            entry.key = Some(key);
+            entry.queued.iter().for_each(|queued| self.queue.places.set_key(queued.class, entry.seat, key));
         }
     }
 
@@ -129,9 +137,35 @@ impl Core {
     pub fn untold_changes(&mut self) -> Vec<Change> {
         self.classes.follow(&mut self.cluster, &mut self.changes);
         self.members.tell(&mut self.changes);
-        let queue =
-            self.queue.untold.iter().map(|(&id, queued)| queued.map_or(Change::Unqueued(id), Change::Queued));
-        self.changes.iter().cloned().chain(queue).collect()
+        self.changes.iter().cloned().chain(as_changes(&self.queue.untold)).collect()
+    }
+
+    /// The jobs that a forecast covers, unless that is the whole queue.
+    pub fn front_of_queue(&self) -> Option<Vec<Queued>> {
+        let (last, precedence) =
+            ((Reverse(0), Reverse(i64::MIN), JobId(u32::MAX)), |class| Some(self.precedence(class)));
+        let front = (self.queue.len > MAX_FORECAST_JOBS)
+            .then(|| self.queue.places.before(last, FRONT_JOBS, precedence))?;
+        Some(front.1.into_iter().filter_map(|id| self.table[id].queued).collect())
+    }
+
+    /// Whether a forecast covers the job, which has at least this many ahead of it.
+    pub(crate) fn is_foreseeable(&self, place: Place, ahead: usize) -> bool {
+        let all_ahead = || self.queue.places.before(place, 0, |class| Some(self.precedence(class))).0;
+        self.queue.len <= MAX_FORECAST_JOBS || ahead < FRONT_JOBS && all_ahead() < FRONT_JOBS
+    }
+
+    pub(crate) fn place(&self, id: JobId) -> Option<Place> {
+        let queued = self.table[id].queued?;
+        Some(self.queue.places.place(self.precedence(queued.class), &self.seat(&queued)))
+    }
+
+    fn precedence(&self, class: u32) -> u32 {
+        self.classes.get(class).class.precedence
+    }
+
+    fn seat(&self, &Queued { job, group, .. }: &Queued) -> Seat {
+        Seat { key: self.table[job].key.unwrap_or(i64::MIN), job, group }
     }
 
     pub fn set_estimates(&mut self, starts: FxHashMap<JobId, Timestamp>) {
@@ -169,7 +203,15 @@ impl Core {
         let old = std::mem::replace(&mut self.table[id].queued, queued);
         if old != queued {
             self.queue.len = self.queue.len + usize::from(queued.is_some()) - usize::from(old.is_some());
-            self.queue.untold.insert(id, queued);
+            let seat = self.table[id].seat;
+            if let Some(moved) = old.and_then(|old| self.queue.places.remove(old.class, seat)) {
+                self.table[moved].seat = seat;
+            }
+            if let Some(queued) = &queued {
+                let seat = self.seat(queued);
+                self.table[id].seat = self.queue.places.add(queued.class, seat);
+            }
+            self.queue.untold.insert(id.0, queued);
             self.queue.echoes = None;
         }
     }

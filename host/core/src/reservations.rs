@@ -112,7 +112,8 @@ impl Core {
             }
             ReservationChange::Delete(name) => {
                 self.cluster.reservation(&name)?;
-                let mut jobs = self.table.jobs.values().filter(|entry| !entry.job.state.is_finished());
+                let unfinished = self.table.jobs.iter().filter(|(_, entry)| !entry.state().is_finished());
+                let mut jobs = unfinished.map(|(_, entry)| entry.peek());
                 if let Some(entry) = jobs.find(|entry| entry.spec.request.reservation.as_ref() == Some(&name))
                 {
                     let detail =

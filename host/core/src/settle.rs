@@ -7,8 +7,6 @@ use crate::submit::latest_start;
 use muster_model::plan::Queued;
 use muster_model::*;
 
-/// A client retries for this long, and its key must still be known.
-const MIN_KEEP_SECONDS: u32 = 10;
 /// The most finished jobs that stay in memory, however recent.
 const MAX_FINISHED: usize = 100_000;
 
@@ -28,7 +26,7 @@ impl Core {
         }
     }
 
-    fn settle_job(&mut self, id: JobId) {
+    pub(crate) fn settle_job(&mut self, id: JobId) {
         let Some(entry) = self.table.jobs.get(&id) else { return };
         let state = entry.job.state;
         if entry.preempting_until.is_some_and(|until| until <= self.now) {
@@ -52,7 +50,7 @@ impl Core {
         self.tell_planner_of_run(id);
         self.set_queued(id, queued);
         let entry = &mut self.table[id];
-        if entry.job.state != JobState::Pending
+        if entry.state() != JobState::Pending
             && let Some(class) = entry.class.take()
         {
             self.classes.release(class, &mut self.changes);
@@ -62,6 +60,7 @@ impl Core {
             old.map(|at| self.timers.remove(&(at, id)));
             self.timers.extend(timer.map(|at| (at, id)));
         }
+        self.table.stow(id);
     }
 
     fn settle_pending(&mut self, id: JobId) -> (Option<Queued>, Option<Timestamp>) {
@@ -200,12 +199,9 @@ impl Core {
     }
 
     pub(crate) fn next_purge(&self) -> Option<Timestamp> {
-        let keep = self.cluster.config.settings.keep_finished_seconds.max(MIN_KEEP_SECONDS);
+        let keep = self.cluster.config.settings.kept_in_memory_seconds();
         // On a whole second, so that a busy cluster purges in batches.
-        self.table
-            .finished
-            .front()
-            .map(|(end, _)| Timestamp::from_seconds(end.seconds() + 1 + u64::from(keep)))
+        self.table.finished.front().map(|(end, _)| Timestamp::from_seconds(end.seconds() + 1 + keep))
     }
 
     pub(crate) fn purge(&mut self) {

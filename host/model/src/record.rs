@@ -118,15 +118,19 @@ pub struct NodeRecord {
     pub features: Option<Vec<String>>,
 }
 
+/// An unfinished job, or the last attempt of one that finished recently.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StoredJob {
+    pub job: Job,
+    pub spec: JobSpec,
+    /// Those that are running.
+    pub steps: Vec<crate::Step>,
+}
+
+/// All but the jobs, which are too many to be held whole at once.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stored {
     pub counters: Counters,
-    /// The unfinished jobs, and the last attempts of those that finished recently.
-    pub jobs: Vec<Job>,
-    /// Those that `jobs` name.
-    pub specs: Vec<JobSpec>,
-    /// Those that are running.
-    pub steps: Vec<crate::Step>,
     pub blobs: Vec<Digest>,
     pub arrays: Vec<(JobId, ArraySummary)>,
     pub nodes: Vec<(String, NodeRecord)>,

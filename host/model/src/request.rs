@@ -2,7 +2,8 @@
 
 use crate::{Dependencies, Digest, SpecId, TaskSet, TimeLimit, Timestamp, User};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
 
 /// The largest batch script, in bytes.
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
@@ -17,7 +18,26 @@ macro_rules! job_request {
             $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
         }
 
+        struct Numbered<'a, W>(&'a JobRequest, W);
+
+        impl<W: Fn(&str) -> bool> Serialize for Numbered<'_, W> {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let Self(request, wanted) = self;
+                let given = [$(request.$field.is_some() && wanted(stringify!($field)),)*];
+                let mut map = serializer.serialize_map(Some(given.iter().filter(|&&given| given).count()))?;
+                let mut fields = (0u8..).zip(given);
+                $(if let Some((number, true)) = fields.next() { map.serialize_entry(&number, &request.$field)? })*
+                map.end()
+            }
+        }
+
         impl JobRequest {
+            /// The `wanted` fields by number, which is shorter and reads back as a request. The numbers
+            /// are not stable, so this is neither for the store nor for the wire.
+            pub fn numbered(&self, wanted: impl Fn(&str) -> bool) -> impl Serialize {
+                Numbered(self, wanted)
+            }
+
             /// Takes every field that `other` gives.
             pub fn overlay(&mut self, other: Self) {
                 $(self.$field = other.$field.or(self.$field.take());)*

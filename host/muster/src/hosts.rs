@@ -1,6 +1,7 @@
 //! `muster init`, `muster join` and `muster host`: how hosts come into a cluster, and are put out.
 
 use crate::controllers::settle;
+use crate::quoted;
 use anyhow::{Context, Result, bail, ensure};
 use muster_model::TimeLimit;
 use muster_model::config::{Config, Controller, NodeGroup, Partition};
@@ -67,10 +68,6 @@ pub enum Command {
 fn join_line(address: &str, token: &Token, name: Option<&str>) -> Result<String> {
     let (token, name) = (token.to_string(), name.into_iter().flat_map(|name| ["--name", name]));
     Ok(shlex::try_join(["muster", "join", address, &token].into_iter().chain(name))?)
-}
-
-fn quoted(path: &Path) -> Result<String> {
-    Ok(shlex::try_quote(&path.to_string_lossy())?.into_owned())
 }
 
 /// Unless there is one, since a host may be both the controller and a node.

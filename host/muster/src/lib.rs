@@ -47,3 +47,9 @@ pub fn exit_code(program: &str, outcome: Result<()>) -> ExitCode {
         _ => ExitCode::SUCCESS,
     }
 }
+
+/// For a shell.
+fn quoted(path: &Path) -> Result<String> {
+    let text = path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))?;
+    Ok(shlex::try_quote(text)?.into_owned())
+}

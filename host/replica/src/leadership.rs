@@ -47,7 +47,16 @@ impl Leadership {
     }
 
     async fn write(&self, group: Group) -> Result<(), ReplicaError> {
-        let written = self.replica.raft.client_write(Command { term: self.term, group }).await;
+        let written = loop {
+            let written =
+                self.replica.raft.client_write(Command { term: self.term, group: group.clone() }).await;
+            let turned_away = written.as_ref().err().and_then(|error| error.forward_to_leader());
+            // It still leads, has appended nothing, and only has not heard from a majority for a moment.
+            if turned_away.is_none_or(|why| why.reason != openraft::errors::ForwardReason::LeaseExpired) {
+                break written;
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        };
         let was_applied = written.map_err(|error| match error.fatal() {
             Some(fatal) => raft_error(fatal),
             None => ReplicaError::Deposed("a write was turned away".into()),

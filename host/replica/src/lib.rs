@@ -82,7 +82,7 @@ impl Identity {
 fn set_mark(store: &Store, name: &str, value: &impl serde::Serialize) -> Result<(), StoreError> {
     let mut group = Group::default();
     group.set_mark(name, value)?;
-    store.commit_group(group, || ())
+    store.commit_group(group)
 }
 
 #[derive(Clone)]

@@ -45,7 +45,10 @@ impl Log {
                     all.append(group);
                     waiting.push(done);
                 }
-                let outcome = written.commit_group(all, || waiting.drain(..).for_each(|done| done(Ok(()))));
+                let outcome = written.commit_group(all).and_then(|()| {
+                    waiting.drain(..).for_each(|done| done(Ok(())));
+                    written.tidy()
+                });
                 if let Err(error) = outcome {
                     return waiting
                         .into_iter()

@@ -55,7 +55,7 @@ pub fn seed(own: &Identity) -> Result<(), StoreError> {
     group.set_mark(log::VOTE, &vote)?;
     group.set_mark(log::PURGED, &first)?;
     group.set_mark(ORIGIN, own.origin.lock().insert(own.id))?;
-    own.store.commit_group(group, || ())
+    own.store.commit_group(group)
 }
 
 /// Takes in the store that was sent, if one is waiting. After a crash it starts over.
@@ -65,7 +65,7 @@ pub fn finish_install(own: &Identity) -> Result<(), StoreError> {
     let mut group = Group::default();
     set_applied(&mut group, &applied)?;
     group.set_mark(INSTALLING, &None::<Applied>)?;
-    own.store.commit_group(group, || ())?;
+    own.store.commit_group(group)?;
     // Or a replay of the journal could undo what is applied next.
     own.store.sync()?;
     Ok(fs::remove_file(incoming(own))?)

@@ -4,27 +4,27 @@
 //! that it may leave out the optional ones.
 #![allow(unsafe_code, reason = "the generated code crosses the component boundary")]
 
-pub const WIT_VERSION: &str = "0.1.0";
+pub const WIT_VERSION: &str = "1.0.0";
 
 wasmtime::component::bindgen!({
     path: "../../wit",
     inline: "
         package muster:host;
         world host {
-            include muster:plugin/basics@0.1.0;
-            import muster:plugin/site@0.1.0;
-            import muster:plugin/placement@0.1.0;
-            export muster:plugin/lifecycle@0.1.0;
-            export muster:plugin/admit@0.1.0;
-            export muster:plugin/prioritize@0.1.0;
-            export muster:plugin/choose-nodes@0.1.0;
-            export muster:plugin/schedule@0.1.0;
-            export muster:plugin/devices@0.1.0;
-            export muster:plugin/subscribe@0.1.0;
-            export muster:plugin/around-job@0.1.0;
-            export muster:plugin/task-set-up@0.1.0;
-            export muster:plugin/health@0.1.0;
-            export muster:plugin/job-events@0.1.0;
+            include muster:plugin/basics@1.0.0;
+            import muster:plugin/site@1.0.0;
+            import muster:plugin/placement@1.0.0;
+            export muster:plugin/lifecycle@1.0.0;
+            export muster:plugin/admit@1.0.0;
+            export muster:plugin/prioritize@1.0.0;
+            export muster:plugin/choose-nodes@1.0.0;
+            export muster:plugin/schedule@1.0.0;
+            export muster:plugin/devices@1.0.0;
+            export muster:plugin/subscribe@1.0.0;
+            export muster:plugin/around-job@1.0.0;
+            export muster:plugin/task-set-up@1.0.0;
+            export muster:plugin/health@1.0.0;
+            export muster:plugin/job-events@1.0.0;
         }
     ",
     world: "muster:host/host",

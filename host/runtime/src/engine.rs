@@ -63,6 +63,11 @@ impl Compiled {
         format!("muster:plugin@{}", version.unwrap_or(WIT_VERSION))
     }
 
+    pub(crate) fn imports(&self, prefix: &str) -> bool {
+        let component = self.pre.component().component_type();
+        component.imports(self.pre.engine()).any(|(name, _)| name.starts_with(prefix))
+    }
+
     /// Its instances work on a copy of the plugin's store, and count for nothing in its reports.
     pub fn on_scratch(&self) -> Self {
         Self {

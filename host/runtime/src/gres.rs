@@ -39,6 +39,7 @@ pub type PortHandle = Located<muster_model::Port>;
 
 pub struct GresPlugin {
     resident: Resident<Exports>,
+    has_wasi_io: bool,
     /// What the plugin was last shown, so that a rebuilt instance sees it too.
     known: Mutex<Option<Facts>>,
 }
@@ -70,6 +71,7 @@ impl GresPlugin {
         };
         Ok(Self {
             resident: Resident::start(compiled, setup, PluginKind::Gres, load)?,
+            has_wasi_io: compiled.imports("wasi:io/"),
             known: Mutex::default(),
         })
     }
@@ -85,9 +87,21 @@ impl GresPlugin {
         self.environment(&[], None).map(drop)
     }
 
+    /// A node calls from its event loop, on whose thread WASI's streams would panic.
+    fn with<T: Send>(
+        &self,
+        work: impl FnOnce(&mut Instance, &mut Exports) -> Result<T, PluginError> + Send,
+    ) -> Result<T, PluginError> {
+        if !self.has_wasi_io {
+            return self.resident.with(work);
+        }
+        let done = std::thread::scope(|scope| scope.spawn(|| self.resident.with(work)).join());
+        done.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
     fn discover(&self, facts: &Facts) -> Result<devices::Inventory, PluginError> {
         let mut known = self.known.lock();
-        let inventory = self.resident.with(|instance, exports| {
+        let inventory = self.with(|instance, exports| {
             let inventory = exports.discover(instance, facts)?;
             check(&inventory, facts).map_err(|cause| instance.failed(cause))?;
             Ok(inventory)
@@ -115,7 +129,7 @@ impl GresPlugin {
             reachable: reachable.map(|reachable| of(reachable, true)),
         };
         let known = self.known.lock();
-        self.resident.with(|instance, exports| {
+        self.with(|instance, exports| {
             if let Some(facts) = known.as_ref().filter(|_| !exports.has_seen_facts) {
                 exports.discover(instance, facts)?;
             }
@@ -144,7 +158,7 @@ impl GresPlugin {
             beside: beside.iter().map(NodeDevice::to_wit).collect(),
             busy_cpus: busy_cpus.to_vec(),
         };
-        self.resident.with(|instance, exports| {
+        self.with(|instance, exports| {
             let picked = instance.call(|store| exports.devices.call_pick(store, &choice))?;
             if picked.len() != count
                 || choice.free.iter().filter(|device| picked.contains(&device.index)).count() != count

@@ -243,6 +243,7 @@ fn wit_event(event: JobEvent) -> job_events::Event {
         JobState::NodeFail => Outcome::NodeFail,
         JobState::OutOfMemory => Outcome::OutOfMemory,
         JobState::Deadline => Outcome::Deadline,
+        JobState::Preempted => Outcome::Preempted,
         _ => Outcome::Failed,
     };
     match event {

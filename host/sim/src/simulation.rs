@@ -47,8 +47,7 @@ impl Simulation {
         let stored = Stored { accounts: machine.accounts.clone(), ..Stored::default() };
         let mut config = machine.config.clone();
         (config.settings.keep_finished_seconds, config.settings.max_jobs) = (0, u32::MAX);
-        let mut core =
-            Core::load(config, stored, 0, now).map_err(|error| SimError::Fault(error.to_string()))?;
+        let mut core = Core::load(config, stored, 0, now).finish();
         for (index, hardware) in (0..).zip(&machine.hardware) {
             core.register(
                 index,

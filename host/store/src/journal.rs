@@ -9,8 +9,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-/// Small beside sled's segments of 512 KiB, so that sled reuses no segment between two syncs.
-pub const CAPACITY: usize = 128 << 10;
+/// A burst of submissions fits, and all of it is replayed in a twentieth of a second.
+pub const CAPACITY: usize = 2 << 20;
 
 /// A group's number and bytes.
 pub type Entry = (u64, Vec<u8>);
@@ -54,6 +54,10 @@ impl Journal {
         self.file.sync_data()?;
         self.end += entry.len();
         Ok(true)
+    }
+
+    pub fn is_nearly_full(&self) -> bool {
+        self.end > CAPACITY / 4 * 3
     }
 
     /// Once sled has synced every group.

@@ -28,6 +28,8 @@ pub enum Kind {
     TokenKey = b'K',
     /// The host's name.
     HostKey = b'L',
+    /// Owner, the doubling of a day that its life reaches, end time, job id and attempt. It gives the time of submission.
+    LongLived = b'M',
     /// The name.
     Node = b'N',
     /// The key of a long value, and the number of a piece of it.
@@ -61,6 +63,13 @@ pub fn shared() -> [(Key, Key); 3] {
         (Key::after(Kind::Group), Key::of(Kind::Piece)),
         (Key::after(Kind::Piece), Key::after(Kind::Component)),
     ]
+}
+
+/// False where values are always short, or a key always has the same one. That spares most writes a read.
+pub fn may_replace_pieces(key: &[u8], is_put: bool) -> bool {
+    let is_among = |kinds: &[Kind]| kinds.iter().any(|&kind| key.first() == Some(&(kind as u8)));
+    !(is_among(&[Kind::Counters, Kind::Tally, Kind::HistoryById, Kind::LongLived, Kind::RetiredSpec])
+        || is_put && is_among(&[Kind::Blob, Kind::Spec]))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,6 +9,7 @@ mod keys;
 mod local;
 mod plugin_files;
 mod restore;
+mod syncing;
 mod tree;
 
 pub use plugin_files::PluginFiles;
@@ -17,14 +18,14 @@ pub use tree::Group;
 
 use bytes::Bytes;
 use keys::{Key, Kind};
-use muster_model::record::{HostKey, Stored, Write};
-use muster_model::{Digest, Job, JobId, JobSpec, JobState, RunId, SpecId, Step, StepId, Timestamp};
-use std::collections::{BTreeMap, BTreeSet};
+use muster_model::record::{HostKey, Stored, StoredJob, Write};
+use muster_model::{Digest, Job, JobSpec, JobState, RunId, SpecId, Step, StepId, Timestamp};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use tree::Tree;
 
 /// The version of the keys and records. A release opens every earlier one.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -85,13 +86,13 @@ impl Store {
         }
         let tree = Tree::open(folder)?;
         match tree.get(&Key::of(Kind::Format))? {
-            Some(FORMAT) => {}
+            Some(..=FORMAT) => {}
             Some(other) => return Err(StoreError::NewerFormat(other)),
             None if tree.is_empty() && witness.exists() => return Err(lost()),
             None if tree.is_empty() => {
                 let mut group = Group::default();
                 group.put(Key::of(Kind::Format), Some(&FORMAT))?;
-                tree.commit(group, || ())?;
+                tree.commit(group)?;
             }
             None => return Err(StoreError::Damaged("it names no format".into())),
         }
@@ -101,14 +102,33 @@ impl Store {
         Ok(Self(tree))
     }
 
-    /// Once this returns, all of the writes will survive a power cut. After an error, none may.
-    pub fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        self.commit_group(Self::encode(writes)?, || ())
+    /// Hands over the groups that bring a store of an earlier format up to this one. It is for a leader to
+    /// call, so that every controller gets them at the same point. After a crash it starts over.
+    pub fn upgrade<E: From<StoreError>>(
+        &self,
+        mut commit: impl FnMut(Group) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if self.0.get(&Key::of(Kind::Format))? == Some(FORMAT) {
+            return Ok(());
+        }
+        self.index_long_lived(&mut commit)?;
+        let mut group = Group::default();
+        group.put(Key::of(Kind::Format), Some(&FORMAT))?;
+        commit(group)
     }
 
-    /// `when_durable` is called as soon as they will, which may be before they can be read.
-    pub fn commit_group(&self, group: Group, when_durable: impl FnOnce()) -> Result<(), StoreError> {
-        self.0.commit(group, when_durable)
+    /// Once this returns, all of the writes will survive a power cut. After an error, none may.
+    pub fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.commit_group(Self::encode(writes)?)
+    }
+
+    pub fn commit_group(&self, group: Group) -> Result<(), StoreError> {
+        self.0.commit(group)
+    }
+
+    /// Does the work that would otherwise fall to the next commit.
+    pub fn tidy(&self) -> Result<(), StoreError> {
+        self.0.tidy()
     }
 
     pub fn encode(writes: Vec<Write>) -> Result<Group, StoreError> {
@@ -161,32 +181,11 @@ impl Store {
         Ok(group)
     }
 
-    /// What the core is loaded from, with the jobs that finished after `finished_since`.
-    pub fn load(&self, finished_since: Timestamp) -> Result<Stored, StoreError> {
-        let mut jobs: BTreeMap<JobId, Job> =
-            self.0.all::<Job>(Kind::Job)?.into_iter().map(|job| (job.id, job)).collect();
-        self.scan_history(
-            &[],
-            finished_since,
-            |_| true,
-            |job| {
-                if job.state != JobState::Requeued {
-                    jobs.entry(job.id).or_insert(job);
-                }
-                Ok(true)
-            },
-        )?;
-        let mut steps = Vec::new();
-        for job in jobs.values().filter(|job| job.state.is_active()) {
-            steps.extend(self.steps(job)?.into_iter().filter(|step| step.end.is_none()));
-        }
-        let specs: BTreeSet<SpecId> = jobs.values().map(|job| job.spec).collect();
+    /// What the core is loaded from, but for the jobs.
+    pub fn load(&self) -> Result<Stored, StoreError> {
         let digest = |key: Result<Key, StoreError>| Ok(Digest(key?.array_at(0)?));
         Ok(Stored {
             counters: self.0.get(&Key::of(Kind::Counters))?.unwrap_or_default(),
-            specs: specs.into_iter().filter_map(|id| self.spec(id).transpose()).collect::<Result<_, _>>()?,
-            steps,
-            jobs: jobs.into_values().collect(),
             blobs: self.0.keys(Kind::Blob).map(digest).collect::<Result<_, StoreError>>()?,
             arrays: self.0.all(Kind::Array)?,
             nodes: self.0.all(Kind::Node)?,
@@ -196,6 +195,39 @@ impl Store {
             tallies: self.0.all(Kind::Tally)?,
             spent: self.0.all(Kind::Spent)?,
             reservations: self.0.get(&Key::of(Kind::Reservations))?.unwrap_or_default(),
+        })
+    }
+
+    /// Each unfinished job, and then those that finished after `finished_since`. Another thread reads ahead.
+    pub fn load_jobs(
+        &self,
+        finished_since: Timestamp,
+        visit: impl FnMut(StoredJob),
+    ) -> Result<(), StoreError> {
+        const JOBS_AT_A_TIME: usize = 256;
+        let (sender, batches) = std::sync::mpsc::sync_channel(4);
+        let read = move || {
+            let mut batch = Vec::new();
+            let mut add = |job: Job| {
+                let missing = || StoreError::Damaged(format!("the request of job {} is missing", job.id));
+                let spec = self.spec(job.spec)?.ok_or_else(missing)?;
+                let mut steps = if job.state.is_active() { self.steps(&job)? } else { Vec::new() };
+                steps.retain(|step| step.end.is_none());
+                batch.push(StoredJob { job, spec, steps });
+                Ok::<_, StoreError>(batch.len() < JOBS_AT_A_TIME || sender.send(batch.split_off(0)).is_ok())
+            };
+            for record in self.0.range(Key::of(Kind::Job), Key::after(Kind::Job)) {
+                add(record?.decode()?)?;
+            }
+            let last_attempts = |job: Job| if job.state == JobState::Requeued { Ok(true) } else { add(job) };
+            self.scan_history(&[], finished_since, None, |_| true, last_attempts)?;
+            let _ = sender.send(batch);
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(read);
+            batches.into_iter().flatten().for_each(visit);
+            reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 

@@ -1,5 +1,5 @@
 use super::*;
-use muster_model::{ArrayPart, JobRef, TaskSet};
+use muster_model::{ArrayPart, JobId, JobRef, TaskSet};
 use std::sync::Arc;
 
 fn finished(id: u32, task: Option<u32>, end: u64) -> Arc<Job> {
@@ -61,8 +61,8 @@ fn large_values_stay_out_of_the_files_that_sled_never_syncs_and_leave_nothing_be
 fn history_is_found_by_owner_time_array_task_and_own_id() {
     let folder = tempfile::tempdir().unwrap();
     let store = with_history(folder.path());
-    assert_eq!(ids(|visit| store.scan_history(&[], Timestamp(200), |_| true, visit)), [11, 10, 2]);
-    assert_eq!(ids(|visit| store.scan_history(&[7], Timestamp(0), |_| true, visit)), [1, 11, 10]);
+    assert_eq!(ids(|visit| store.scan_history(&[], Timestamp(200), None, |_| true, visit)), [11, 10, 2]);
+    assert_eq!(ids(|visit| store.scan_history(&[7], Timestamp(0), None, |_| true, visit)), [1, 11, 10]);
     assert_eq!(ids(|visit| store.scan_history_of(&JobId(10).into(), |_| true, visit)), [11, 10]);
     assert_eq!(ids(|visit| store.scan_history_of(&JobId(11).into(), |_| true, visit)), [11]);
     let task = JobRef { tasks: Some(TaskSet::single(5)), ..JobId(10).into() };
@@ -70,12 +70,41 @@ fn history_is_found_by_owner_time_array_task_and_own_id() {
 }
 
 #[test]
+fn a_window_finds_every_job_that_was_alive_in_it_in_an_upgraded_store_too() {
+    const HOUR: u64 = 3_600_000;
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).unwrap();
+    let job = |id: u32| {
+        let (submit, life) =
+            (u64::from(id * 7 % 500) * HOUR, u64::from(id * id % 1009) * HOUR / u64::from(1 + id % 9));
+        Job { submit: Timestamp(submit), ..Job::clone(&finished(id, None, submit + life)) }
+    };
+    store.commit((1..900).map(|id| Write::History { uid: 7, job: job(id).into() }).collect()).unwrap();
+    let is_right = |since: u64| {
+        let (since, until) = (Timestamp(since * HOUR), Timestamp((since + 5) * HOUR));
+        let mut found = ids(|visit| store.scan_history(&[7], since, Some(until), |_| true, visit));
+        found.sort_unstable();
+        found.into_iter().eq((1..900).filter(|&id| job(id).submit <= until && job(id).end >= Some(since)))
+    };
+    assert!((0..600).step_by(23).all(is_right));
+
+    let mut first_format = Group::removing(store.0.keys(Kind::LongLived).map(Result::unwrap));
+    first_format.put(Key::of(Kind::Format), Some(&1)).unwrap();
+    store.commit_group(first_format).unwrap();
+    assert!(!is_right(100));
+    store.upgrade(|group| store.commit_group(group)).unwrap();
+    assert!((0..600).step_by(23).all(is_right));
+    store.expire(Timestamp(u64::MAX), |group| store.commit_group(group)).unwrap();
+    assert_eq!(store.0.keys(Kind::LongLived).count(), 0);
+}
+
+#[test]
 fn expiry_takes_old_attempts_with_their_index_and_specs() {
     let folder = tempfile::tempdir().unwrap();
     let store = with_history(folder.path());
-    store.commit_group(store.expired(Timestamp(250)).unwrap(), || ()).unwrap();
-    assert!(store.expired(Timestamp(250)).unwrap().is_empty());
-    assert_eq!(ids(|visit| store.scan_history(&[], Timestamp(0), |_| true, visit)), [10, 2]);
+    store.expire(Timestamp(250), |group| store.commit_group(group)).unwrap();
+    store.expire(Timestamp(250), |group| -> Result<(), StoreError> { panic!("{group:?}") }).unwrap();
+    assert_eq!(ids(|visit| store.scan_history(&[], Timestamp(0), None, |_| true, visit)), [10, 2]);
     assert_eq!((store.0.keys(Kind::HistoryById).count(), store.0.keys(Kind::Spec).count()), (2, 2));
 }
 
@@ -84,12 +113,12 @@ fn a_store_of_a_later_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let mut group = Group::default();
     group.put(Key::of(Kind::Format), Some(&(FORMAT + 1))).unwrap();
-    Tree::open(folder.path()).unwrap().commit(group, || ()).unwrap();
+    Tree::open(folder.path()).unwrap().commit(group).unwrap();
     // sled's own threads let go of its lock a moment after it is dropped.
     let error = std::iter::repeat_with(|| Store::open(folder.path()).err())
         .take(100_000)
         .find(|error| !matches!(error, Some(StoreError::Sled(_))));
-    assert!(matches!(error, Some(Some(StoreError::NewerFormat(2)))), "{error:?}");
+    assert!(matches!(error, Some(Some(StoreError::NewerFormat(3)))), "{error:?}");
 }
 
 #[test]
@@ -97,7 +126,7 @@ fn a_copy_taken_after_any_commit_has_that_commit() {
     let (folder, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let store = Store::open(folder.path()).unwrap();
     for id in 1..=400 {
-        let job = Job { id: JobId(id), note: Some("x".repeat(1000)), ..Job::default() };
+        let job = Job { id: JobId(id), note: Some("x".repeat(10_000)), ..Job::default() };
         store.commit(vec![Write::Job(job.id, Some(Arc::new(job)))]).unwrap();
         if id % 57 == 0 {
             // What sled still holds in memory is lost, as in a crash.
@@ -110,7 +139,7 @@ fn a_copy_taken_after_any_commit_has_that_commit() {
                     .unwrap()
                     .success()
             );
-            assert_eq!(Store::open(&copy).unwrap().load(Timestamp(0)).unwrap().jobs.len(), id as usize);
+            assert_eq!(Store::open(&copy).unwrap().0.all::<Job>(Kind::Job).unwrap().len(), id as usize);
         }
     }
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
+use std::ops::Bound;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
@@ -19,6 +20,8 @@ use std::sync::{Arc, Weak};
 const PIECE_BYTES: usize = 3500;
 /// sled uses about four times this.
 const CACHE_BYTES: u64 = 16 << 20;
+/// sled is given the writes once there are this many, which takes it a few milliseconds.
+const MAX_BEHIND: usize = 1500;
 /// Begins a value that is kept in pieces. MessagePack never uses this byte.
 const IN_PIECES: u8 = 0xc1;
 
@@ -45,8 +48,8 @@ impl Group {
         Ok(())
     }
 
-    pub(crate) fn remove(&mut self, key: Key) {
-        self.0.insert(key.0.into(), None);
+    pub(crate) fn removing(keys: impl IntoIterator<Item = Key>) -> Self {
+        Self(keys.into_iter().map(|key| (key.0.into(), None)).collect())
     }
 
     /// Whether it leaves alone what a store keeps for itself, such as the pieces of long values.
@@ -67,7 +70,14 @@ impl Group {
 pub struct Tree {
     db: sled::Db,
     writer: Arc<Mutex<Writer>>,
+    /// Of the two locks, this is taken last.
+    behind: Arc<Mutex<Behind>>,
 }
+
+/// The writes that sled has not had yet, and the number of their last group. Many never reach it, since a key
+/// is often written again soon.
+#[derive(Default)]
+struct Behind(Group, u64);
 
 struct Writer {
     journal: Journal,
@@ -119,7 +129,6 @@ impl Tree {
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(io_at(folder))?;
         let lacks = |name| fs::metadata(folder.join(name)).map_or(true, |found| found.len() == 0);
         let lacks_journal = lacks("journal");
-        // With no flushes but ours, sled reuses no segment before what replaced it is synced.
         let db = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
         if lacks_journal && !db.is_empty() {
             return Err(StoreError::Damaged("its journal is missing".into()));
@@ -138,7 +147,7 @@ impl Tree {
         };
         let sled_log = sync_all().map_err(io_at(folder))?;
         let writer = Writer { journal, last_group: 0, sled_log, unjournalled: 0, taps: Vec::new() };
-        let tree = Self { db, writer: Arc::new(writer.into()) };
+        let tree = Self { db, writer: Arc::new(writer.into()), behind: Arc::default() };
         tree.replay(entries)?;
         Ok(tree)
     }
@@ -156,7 +165,7 @@ impl Tree {
             if number > writer.last_group {
                 let group = rmp_serde::from_slice(&bytes)
                     .map_err(|error| StoreError::Damaged(format!("its journal: {error}")))?;
-                self.apply(Group(group), number)?;
+                self.hold(Group(group), number);
                 writer.last_group = number;
             }
         }
@@ -164,27 +173,41 @@ impl Tree {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.db.is_empty()
+        self.behind.lock().0.is_empty() && self.db.is_empty()
     }
 
-    pub fn commit(&self, group: Group, when_durable: impl FnOnce()) -> Result<(), StoreError> {
+    pub fn commit(&self, group: Group) -> Result<(), StoreError> {
         let writer = &mut *self.writer.lock();
+        self.tidy_with(writer)?;
         writer.tell_taps(&group);
         writer.last_group += 1;
         let journal = &mut writer.journal;
         if journal.append(writer.last_group, &rmp_serde::to_vec(&group.0)?).map_err(sled::Error::from)? {
-            when_durable();
-            return self.apply(group, writer.last_group);
+            self.hold(group, writer.last_group);
+            return Ok(());
         }
+        self.catch_up()?;
         let mut batch = sled::Batch::default();
-        for (key, value) in self.edits(group, writer.last_group)? {
+        for (key, value) in self.edits(&group, writer.last_group)? {
             match value {
                 Some(value) => batch.insert(&*key, &*value),
                 None => batch.remove(&*key),
             }
         }
         self.db.apply_batch(batch)?;
-        self.checkpoint(writer).map(|()| when_durable())
+        self.checkpoint(writer)
+    }
+
+    pub fn tidy(&self) -> Result<(), StoreError> {
+        self.writer.try_lock().map_or(Ok(()), |mut writer| self.tidy_with(&mut writer))
+    }
+
+    fn tidy_with(&self, writer: &mut Writer) -> Result<(), StoreError> {
+        if writer.journal.is_nearly_full() || writer.unjournalled > CAPACITY {
+            return self.checkpoint(writer);
+        }
+        let is_far_behind = self.behind.lock().0.len() > MAX_BEHIND;
+        if is_far_behind { self.catch_up() } else { Ok(()) }
     }
 
     /// For a group that can be had again, so that after a crash any first part of it may be all there is.
@@ -192,8 +215,8 @@ impl Tree {
         let writer = &mut *self.writer.lock();
         writer.tell_taps(&group);
         writer.unjournalled += group.bytes();
-        self.apply(group, writer.last_group)?;
-        if writer.unjournalled > CAPACITY { self.checkpoint(writer) } else { Ok(()) }
+        self.hold(group, writer.last_group);
+        self.tidy_with(writer)
     }
 
     pub fn sync(&self) -> Result<(), StoreError> {
@@ -210,34 +233,48 @@ impl Tree {
     /// Whole values from `start` on, until they are a few. Writers wait meanwhile.
     pub fn some_values(&self, start: Key, end: &Key) -> Result<Group, StoreError> {
         const MAX_VALUES: usize = 256;
+        const MAX_BYTES: usize = 128 << 10;
         let (_writer, mut found, mut bytes) = (self.writer.lock(), Group::default(), 0);
         for record in self.range(start, end.clone()).take(MAX_VALUES) {
             let Record { key, head, .. } = record?;
             let value = self.whole(&key, &head)?.into_owned();
             bytes += value.len();
             found.0.insert(Bytes::copy_from_slice(&key), Some(value.into()));
-            if bytes > CAPACITY {
+            if bytes > MAX_BYTES {
                 break;
             }
         }
         Ok(found)
     }
 
-    /// For a group that the journal has. It needs no batch, which would have sled write at once:
+    fn hold(&self, group: Group, number: u64) {
+        let Behind(held, last) = &mut *self.behind.lock();
+        held.0.extend(group.0);
+        *last = number;
+    }
+
+    /// The journal has these writes, so they need no batch, which would have sled write at once:
     /// sled recovers a prefix of its edits, and a replay makes them all again.
-    fn apply(&self, group: Group, number: u64) -> Result<(), StoreError> {
-        for (key, value) in self.edits(group, number)? {
+    fn catch_up(&self) -> Result<(), StoreError> {
+        let Behind(held, last) = &mut *self.behind.lock();
+        if held.is_empty() && *last == 0 {
+            return Ok(());
+        }
+        for (key, value) in self.edits(held, *last)? {
             match value {
                 Some(value) => self.db.insert(key, &*value)?,
                 None => self.db.remove(key)?,
             };
         }
+        // Only now, so that after an error no reader is shown older values.
+        (*held, *last) = Default::default();
         Ok(())
     }
 
     fn checkpoint(&self, writer: &mut Writer) -> Result<(), StoreError> {
+        self.catch_up()?;
         self.db.flush()?;
-        // sled's flush calls only sync_file_range, which a power cut undoes.
+        // This does not rest on `syncing`, and costs next to nothing after it.
         writer.sled_log.sync_data().map_err(sled::Error::from)?;
         writer.journal.rewind();
         writer.unjournalled = 0;
@@ -245,9 +282,9 @@ impl Tree {
     }
 
     /// A value's pieces come before its head, and the group's number comes last.
-    fn edits(&self, group: Group, number: u64) -> Result<Vec<(Bytes, Option<Bytes>)>, StoreError> {
+    fn edits(&self, group: &Group, number: u64) -> Result<Vec<(Bytes, Option<Bytes>)>, StoreError> {
         let mut edits = Vec::with_capacity(group.len() + 1);
-        for (key, mut value) in group.0 {
+        for (key, mut value) in group.0.iter().map(|(key, value)| (key.clone(), value.clone())) {
             let mut pieces = 0;
             if let Some(whole) = value.take_if(|value| value.len() > PIECE_BYTES) {
                 for piece in whole.chunks(PIECE_BYTES) {
@@ -256,7 +293,9 @@ impl Tree {
                 }
                 value = Some([&[IN_PIECES][..], &pieces.to_be_bytes()].concat().into());
             }
-            let old_pieces = self.db.get(&key)?.map_or(0, |head| piece_count(&head));
+            let old_head =
+                if keys::may_replace_pieces(&key, value.is_some()) { self.db.get(&key)? } else { None };
+            let old_pieces = old_head.map_or(0, |head| piece_count(&head));
             edits.extend((pieces..old_pieces).map(|number| (piece_key(&key, number).into(), None)));
             edits.push((key, value));
         }
@@ -265,14 +304,27 @@ impl Tree {
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>, StoreError> {
-        self.db.get(&key.0)?.map(|head| self.decode(&key.0, &head)).transpose()
+        let held = self.behind.lock().0.0.get(&key.0[..]).cloned();
+        match held {
+            Some(value) => value
+                .map(|value| rmp_serde::from_slice(&value).map_err(|error| damaged(&key.0, error)))
+                .transpose(),
+            None => self.db.get(&key.0)?.map(|head| self.decode(&key.0, &head)).transpose(),
+        }
     }
 
     /// From `start` until just before `end`.
     pub fn range(&self, start: Key, end: Key) -> impl Iterator<Item = Result<Record<'_>, StoreError>> {
-        self.db
+        let is_behind = start < end && {
+            let span = (Bound::Included(&start.0[..]), Bound::Excluded(&end.0[..]));
+            self.behind.lock().0.0.range::<[u8], _>(span).next().is_some()
+        };
+        let failure = is_behind.then(|| self.catch_up().err()).flatten();
+        let records = self
+            .db
             .range(start.0..end.0)
-            .map(|entry| Ok(entry.map(|(key, head)| Record { tree: self, key, head })?))
+            .map(|entry| Ok(entry.map(|(key, head)| Record { tree: self, key, head })?));
+        failure.map(Err).into_iter().chain(records)
     }
 
     pub fn all<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<T>, StoreError> {

@@ -32,7 +32,7 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, format!("Muster cluster {cluster}"));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let pem = params.self_signed(&key)?.pem();
         write_all(folder, &[(AUTHORITY_KEY, &key.serialize_pem(), PRIVATE), (AUTHORITY, &pem, PUBLIC)])?;
         Self::load(folder)
@@ -61,7 +61,7 @@ impl Authority {
 
     /// Writes a host's credentials into `folder`, in place of any that are there.
     pub fn issue(&self, folder: &Path, name: &str, scope: Scope) -> Result<Credentials, WireError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let pem =
             self.certify(&Peer { name: name.into(), scope, key: key.subject_public_key_info().into() })?;
         let key = key.serialize_pem();

@@ -151,6 +151,11 @@ impl Credentials {
     }
 }
 
+/// Not rcgen's default of P-384, which ring has no fast code for: it makes a handshake ten times as dear.
+pub(crate) fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 // rustls deprecates ring for its lack of post-quantum key exchange; ring builds far more simply.
 #[allow(deprecated)]
 pub fn provider() -> Arc<CryptoProvider> {

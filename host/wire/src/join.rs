@@ -92,7 +92,7 @@ pub async fn join(address: &str, token: Token, name: &str, folder: &Path) -> Res
     let connection = quic::dial_as_newcomer(address, Arc::new(Pinned(token.authority))).await?;
     let path = folder.join(NEXT_KEY);
     if !path.exists() {
-        write_all(folder, &[(NEXT_KEY, &KeyPair::generate()?.serialize_pem(), PRIVATE)])?;
+        write_all(folder, &[(NEXT_KEY, &crate::credentials::new_key()?.serialize_pem(), PRIVATE)])?;
     }
     let secret = read_private(&path)?;
     let key = KeyPair::from_pem(&secret).map_err(unfit(&path))?.subject_public_key_info().into();

@@ -3,7 +3,7 @@
 //! A dead connection takes seconds to notice. So with several controllers a host stays connected to each, and
 //! hears from a new leader the moment that it serves.
 
-use crate::{Credentials, FrameWriter, Opening, Reply, Request, Scope, WireError, quic};
+use crate::{Credentials, FrameWriter, Opening, Pace, Reply, Request, Scope, WireError, quic};
 use muster_model::{RefusalCode, User};
 use quinn::Connection;
 use std::collections::BTreeSet;
@@ -25,6 +25,7 @@ type Announced = watch::Sender<Option<(Reign, Connection)>>;
 
 pub struct Controllers {
     pub addresses: BTreeSet<String>,
+    pub pace: Pace,
     credentials: Arc<Credentials>,
     announced: Announced,
     _listeners: JoinSet<()>,
@@ -32,17 +33,22 @@ pub struct Controllers {
 
 impl Controllers {
     /// If `may_follow` is false, there is only one controller. It needs a tokio runtime.
-    pub fn new(addresses: BTreeSet<String>, may_follow: bool, credentials: Arc<Credentials>) -> Self {
+    pub fn new(
+        addresses: BTreeSet<String>,
+        may_follow: bool,
+        pace: Pace,
+        credentials: Arc<Credentials>,
+    ) -> Self {
         let announced = Announced::new(None);
-        let listen = |address: &String| listen(address.clone(), credentials.clone(), announced.clone());
+        let listen = |address: &String| listen(address.clone(), pace, credentials.clone(), announced.clone());
         let _listeners = addresses.iter().filter(|_| may_follow).map(listen).collect();
-        Self { addresses, credentials, announced, _listeners }
+        Self { addresses, pace, credentials, announced, _listeners }
     }
 
     /// The connection is closed as soon as another controller leads.
     pub async fn leader(&self) -> Result<Connection, WireError> {
         if let Some(only) = self.addresses.first().filter(|_| self._listeners.is_empty()) {
-            return quic::dial(only, Scope::Controller, &self.credentials).await;
+            return quic::dial_at(self.pace, only, Scope::Controller, &self.credentials).await;
         }
         let mut announced = self.announced.subscribe();
         let open = |leader: &Option<(Reign, Connection)>| {
@@ -63,10 +69,10 @@ impl Drop for Controllers {
     }
 }
 
-async fn listen(address: String, credentials: Arc<Credentials>, announced: Announced) {
+async fn listen(address: String, pace: Pace, credentials: Arc<Credentials>, announced: Announced) {
     loop {
         let hear = async {
-            let connection = quic::dial(&address, Scope::Controller, &credentials).await?;
+            let connection = quic::dial_at(pace, &address, Scope::Controller, &credentials).await?;
             let (_asking, mut replies) = quic::open(&connection, &Opening::AwaitLeadership).await?;
             Ok::<_, WireError>((replies.read::<Reign>().await?.ok_or(WireError::Truncated)?, connection))
         };

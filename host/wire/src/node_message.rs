@@ -3,7 +3,7 @@
 //! The node opens one long-lived stream with [`Opening::Session`]. The controller answers with
 //! `Setup`, and the node, once it has those plugins, with `Register`. Orders come only after that.
 
-use crate::Request;
+use crate::{Pace, Request};
 use bytes::Bytes;
 use muster_model::config::NodeGroup;
 use muster_model::*;
@@ -67,6 +67,9 @@ pub struct NodeSetup {
     pub plugins: Vec<PluginSetup>,
     /// The options that those or the controller's plugins declare. A job with another is held.
     pub options: Vec<String>,
+    /// A node that dialled at another does so again, before it registers.
+    #[serde(default)]
+    pub pace: Pace,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! QUIC between hosts, with a certificate on both sides.
 
 use crate::credentials::{Shown, provider};
-use crate::{Credentials, FrameReader, FrameWriter, Peer, Scope, WireError};
+use crate::{Credentials, FrameReader, FrameWriter, Pace, Peer, Scope, WireError};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
     Connection, Endpoint, EndpointConfig, RecvStream, SendStream, TokioRuntime, TransportConfig, VarInt,
@@ -18,10 +18,6 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A restarted controller answers the next of these with a reset, which is how a node learns of it.
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
-/// QUIC waits ever longer between tries, so a fresh start finds a host that has come back sooner.
-const DIAL_PATIENCE: Duration = Duration::from_secs(2);
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 /// quinn's default suits the internet, and would wait a second to repeat a lost handshake.
 const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(20);
@@ -86,10 +82,19 @@ pub async fn serve_streams<F: Future<Output = Result<(), WireError>> + Send + 's
 
 /// Connects to `HOST:PORT`, trying each address that the name has, and only if the host has this scope.
 pub async fn dial(address: &str, scope: Scope, credentials: &Credentials) -> Result<Connection, WireError> {
+    dial_at(Pace::default(), address, scope, credentials).await
+}
+
+pub(crate) async fn dial_at(
+    pace: Pace,
+    address: &str,
+    scope: Scope,
+    credentials: &Credentials,
+) -> Result<Connection, WireError> {
     let tls = client_tls()?
         .with_root_certificates(roots(&credentials.authority)?)
         .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(credentials.shown.now())));
-    dial_with(address, scope, tls).await
+    dial_with(pace, address, scope, tls).await
 }
 
 pub(crate) async fn dial_as_newcomer(
@@ -97,7 +102,7 @@ pub(crate) async fn dial_as_newcomer(
     verifier: Arc<dyn ServerCertVerifier>,
 ) -> Result<Connection, WireError> {
     let tls = client_tls()?.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
-    dial_with(address, Scope::Controller, tls).await
+    dial_with(Pace::default(), address, Scope::Controller, tls).await
 }
 
 fn client_tls() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, WireError> {
@@ -105,19 +110,25 @@ fn client_tls() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, WireError>
     builder.with_protocol_versions(&[&rustls::version::TLS13]).map_err(tls_error)
 }
 
-async fn dial_with(address: &str, scope: Scope, mut tls: ClientConfig) -> Result<Connection, WireError> {
+async fn dial_with(
+    pace: Pace,
+    address: &str,
+    scope: Scope,
+    mut tls: ClientConfig,
+) -> Result<Connection, WireError> {
     tls.alpn_protocols = protocols();
     let mut client = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(tls_error)?));
     let mut transport = transport();
-    transport.keep_alive_interval(Some(KEEP_ALIVE));
+    transport.keep_alive_interval(Some(pace.keep_alive()));
     client.transport_config(Arc::new(transport));
     let mut failure = WireError::Io(io::Error::other("the name has no address"));
     for address in tokio::net::lookup_host(address).await? {
-        failure = match tokio::time::timeout(DIAL_PATIENCE, connect(address, scope, client.clone())).await {
-            Ok(Ok(connection)) => return Ok(connection),
-            Ok(Err(error)) => error,
-            Err(_) => io::Error::other("it does not answer").into(),
-        };
+        failure =
+            match tokio::time::timeout(pace.dial_patience(), connect(address, scope, client.clone())).await {
+                Ok(Ok(connection)) => return Ok(connection),
+                Ok(Err(error)) => error,
+                Err(_) => io::Error::other("it does not answer").into(),
+            };
     }
     Err(failure)
 }
@@ -174,7 +185,11 @@ fn lasting_config(credentials: &Credentials) -> EndpointConfig {
 
 fn transport() -> TransportConfig {
     let mut transport = TransportConfig::default();
+    // A launch is a few packets, and their acknowledgement can go with the reply.
+    let mut acks = quinn::AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold(3u32.into());
     transport
+        .ack_frequency_config(Some(acks))
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         .initial_rtt(INITIAL_ROUND_TRIP)
         .max_concurrent_uni_streams(0u32.into())

@@ -80,6 +80,7 @@ fn news(event: Event, asked: &[String], is_array: bool) -> Option<String> {
                 Outcome::NodeFail => (wants("fail"), "lost a node"),
                 Outcome::OutOfMemory => (wants("fail"), "ran out of memory"),
                 Outcome::Deadline => (wants("fail"), "missed its deadline"),
+                Outcome::Preempted => (wants("fail"), "was preempted"),
             };
             (wants("end") || also, news.into())
         }

@@ -35,6 +35,7 @@ impl Hooks for Webhook {
             Event::Ended(Outcome::NodeFail) => "NODE_FAIL",
             Event::Ended(Outcome::OutOfMemory) => "OUT_OF_MEMORY",
             Event::Ended(Outcome::Deadline) => "DEADLINE",
+            Event::Ended(Outcome::Preempted) => "PREEMPTED",
             _ => return Ok(()),
         };
         let body = serde_json::json!({

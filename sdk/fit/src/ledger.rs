@@ -73,6 +73,8 @@ pub struct Claim {
 #[derive(Clone, Debug, Default)]
 struct Account {
     node: Node,
+    /// Nodes with the same number have the same totals and cores. Neighbours that do mostly share one.
+    build: u32,
     /// Kept apart from `free`, since a node may shrink under running jobs.
     used: Vec<u64>,
     free: Vec<u64>,
@@ -83,6 +85,7 @@ struct Account {
 pub struct Ledger {
     accounts: Vec<Account>,
     open: NodeSet,
+    last_build: u32,
     /// Total and used, by licence. A limit that jobs share is counted here too.
     licenses: Vec<(u64, u64)>,
     pub calendar: Calendar,
@@ -93,7 +96,16 @@ impl Ledger {
         if self.accounts.len() <= index as usize {
             self.accounts.resize_with(index as usize + 1, Account::default);
         }
-        self.accounts[index as usize].node = node;
+        let mut near = self.accounts[(index as usize).saturating_sub(1)..].iter().take(3);
+        let is_alike = |Account { node: other, .. }: &&Account| {
+            (&other.total, other.cpus_per_core, other.grain) == (&node.total, node.cpus_per_core, node.grain)
+        };
+        let build = near.find(is_alike).map(|account| account.build).unwrap_or_else(|| {
+            self.last_build += 1;
+            self.last_build
+        });
+        let account = &mut self.accounts[index as usize];
+        (account.node, account.build) = (node, build);
         self.settle(index);
     }
 
@@ -148,19 +160,73 @@ impl Ledger {
         limits.find(|least| least.count > self.left(least.resource))
     }
 
-    /// The open nodes with room for some of `shape`, in rising order, each with its capacity.
+    /// The open nodes with room for their part of `shape`, in rising order, each with its capacity.
     pub fn offers(&self, shape: &Shape) -> Vec<Share> {
-        let offer = |node| Share { node, units: shape.capacity(self.node(node), self.free(node)) };
-        self.open.shared(&shape.eligible).map(offer).filter(|offer| offer.units > 0).collect()
+        self.offers_among(shape, self.open.shared(&shape.eligible))
     }
 
-    /// Like [`Self::offers`], but as if no job were running. `down` counts in nodes that are not up.
-    pub fn idle_offers(&self, shape: &Shape, down: bool) -> Vec<Share> {
-        let offer = |index| {
-            let node = self.node(index);
-            Share { node: index, units: if down || node.up { shape.capacity(node, &node.total) } else { 0 } }
+    /// The same of some of the open and eligible nodes.
+    pub fn offers_among(&self, shape: &Shape, nodes: impl Iterator<Item = u32>) -> Vec<Share> {
+        let least: Vec<_> = shape.least_on_a_node().collect();
+        let has_least = |&node: &u32| {
+            let free = self.free(node);
+            least.iter().all(|&(resource, amount)| free.get(resource).is_some_and(|&free| free >= amount))
         };
-        shape.eligible.iter().map(offer).filter(|offer| offer.units > 0).collect()
+        self.capacities(shape, nodes.filter(has_least), |account| &account.free).collect()
+    }
+
+    /// The eligible nodes' capacities if no job were running. `down` counts in nodes that are not up.
+    pub fn idle_offers(&self, shape: &Shape, down: bool) -> Vec<Share> {
+        self.idle_capacities(shape, down).collect()
+    }
+
+    /// Whether those could hold `shape`. It looks at no more of them than it takes.
+    pub fn could_hold(&self, shape: &Shape, down: bool) -> bool {
+        let (mut capacities, mut offers) = (self.idle_capacities(shape, down), Vec::new());
+        loop {
+            let before = offers.len();
+            offers.extend(capacities.by_ref().take(before.max(shape.spread.min_nodes as usize).max(1)));
+            if offers.len() == before || shape.spread.could_fit(&offers) {
+                return offers.len() > before;
+            }
+        }
+    }
+
+    /// The most units of `shape` that one idle node could hold.
+    pub fn roomiest(&self, shape: &Shape) -> Option<u32> {
+        let (most, mut best) = (shape.max_units_per_node.min(shape.spread.units), None);
+        for offer in self.idle_capacities(shape, true) {
+            best = best.max(Some(offer.units));
+            if offer.units == most {
+                break;
+            }
+        }
+        best
+    }
+
+    fn idle_capacities<'a>(&'a self, shape: &'a Shape, down: bool) -> impl Iterator<Item = Share> + 'a {
+        let nodes = shape.eligible.iter().filter(move |&node| down || self.node(node).up);
+        self.capacities(shape, nodes, |account| &account.node.total)
+    }
+
+    /// Those above 0. A run of nodes that are alike is worked out once.
+    fn capacities<'a>(
+        &'a self,
+        shape: &'a Shape,
+        nodes: impl Iterator<Item = u32> + 'a,
+        room: impl Fn(&Account) -> &[u64] + 'a,
+    ) -> impl Iterator<Item = Share> + 'a {
+        let mut last: Option<(&Account, u32)> = None;
+        nodes.filter_map(move |node| {
+            let account = &self.accounts[node as usize];
+            let is_alike =
+                |other: &Account| other.build == account.build && room(other).iter().eq(room(account));
+            let units = match last {
+                Some((other, units)) if is_alike(other) => units,
+                _ => last.insert((account, shape.capacity(&account.node, room(account)))).1,
+            };
+            (units > 0).then_some(Share { node, units })
+        })
     }
 
     /// What `shape` would use if it started on `shares`.
@@ -243,7 +309,7 @@ impl Ledger {
     }
 
     fn settle(&mut self, index: u32) {
-        let Account { node, used, free } = &mut self.accounts[index as usize];
+        let Account { node, used, free, .. } = &mut self.accounts[index as usize];
         free.clone_from(&node.total);
         free.iter_mut().zip(&*used).for_each(|(free, &used)| *free = free.saturating_sub(used));
         self.open.set(index, node.up && free.get(CPUS).is_some_and(|&cpus| cpus > 0));

@@ -4,6 +4,7 @@
 
 mod calendar;
 mod charge;
+mod id_map;
 mod ledger;
 mod node_set;
 mod prey;
@@ -12,6 +13,7 @@ mod spread;
 
 pub use calendar::{Calendar, Reserved, Window};
 pub use charge::{Cap, Charge, Meter};
+pub use id_map::IdMap;
 pub use ledger::{Claim, Holding, Ledger, Misfit, Node};
 pub use node_set::NodeSet;
 pub use prey::Prey;

@@ -20,6 +20,14 @@ impl NodeSet {
         self.0.get(node as usize / 64).is_some_and(|word| word >> (node % 64) & 1 == 1)
     }
 
+    /// How many members come before this one.
+    pub fn position(&self, node: u32) -> Option<usize> {
+        let (before, word) = (self.0.get(..node as usize / 64)?, self.0.get(node as usize / 64)?);
+        let below = word & ((1 << (node % 64)) - 1);
+        self.contains(node)
+            .then(|| before.iter().chain([&below]).map(|word| word.count_ones() as usize).sum())
+    }
+
     pub fn insert(&mut self, node: u32) {
         let at = node as usize / 64;
         if self.0.len() <= at {
@@ -93,6 +101,10 @@ mod tests {
     fn members_cross_word_boundaries_and_removal_keeps_equality() {
         let mut set: NodeSet = [200, 0, 63, 64].into_iter().collect();
         assert_eq!(set.iter().collect::<Vec<_>>(), [0, 63, 64, 200]);
+        assert_eq!(
+            [0, 1, 64, 200, 999].map(|node| set.position(node)),
+            [Some(0), None, Some(2), Some(3), None]
+        );
         set.remove(200);
         assert_eq!(set, [0, 63, 64].into_iter().collect());
         let low: NodeSet = [63].into_iter().collect();

@@ -94,6 +94,19 @@ impl Shape {
         demands.map(of).fold(0, u64::saturating_add)
     }
 
+    /// The least of each resource that any one of its nodes has to have free, where that is above 0.
+    pub fn least_on_a_node(&self) -> impl Iterator<Item = (usize, u64)> {
+        let elsewhere = self.spread.max_nodes.saturating_sub(1).saturating_mul(self.max_units_per_node);
+        let units = self.spread.units.saturating_sub(elsewhere).max(1);
+        let cpus = self.asked(CPUS, units);
+        let memory = times(self.memory_per_cpu, cpus).saturating_add(self.asked(MEMORY, units));
+        let devices = self.demands.iter().map(|demand| demand.resource as usize).filter(|&r| r > MEMORY);
+        let all = [(CPUS, cpus), (MEMORY, memory)]
+            .into_iter()
+            .chain(devices.map(move |r| (r, self.asked(r, units))));
+        all.filter(|&(_, amount)| amount > 0)
+    }
+
     /// How much of `resource` the job takes on `node` when `units` of it are there.
     pub fn usage(&self, node: &Node, resource: usize, units: u32) -> u64 {
         let threads = if self.whole_cores { u64::from(node.cpus_per_core.max(1)) } else { 1 };

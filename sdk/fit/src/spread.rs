@@ -44,8 +44,12 @@ impl Spread {
         if total(offers) < self.units.into() {
             return false;
         }
+        let is_plain = self.required.is_empty() && self.quotas.is_empty();
+        if is_plain && self.max_nodes.min(self.units) == 1 {
+            return self.min_nodes <= 1 && offers.iter().any(|offer| offer.units >= self.units);
+        }
         let may_take_all = offers.len() <= self.max_nodes.min(self.units) as usize;
-        if may_take_all && self.required.is_empty() && self.quotas.is_empty() {
+        if may_take_all && is_plain {
             return offers.len() >= self.min_nodes as usize;
         }
         let (mut chosen, mut others): (Vec<Share>, Vec<Share>) =

@@ -33,7 +33,7 @@ class Event:
     kind: str
     """started, ended, requeued, dependencyfailed, timeused, arraystarted or arrayended."""
     outcome: str | None = None
-    """Of an end: completed, cancelled, failed, timeout, node_fail, out_of_memory or deadline."""
+    """Of an end: completed, cancelled, failed, timeout, node_fail, out_of_memory, deadline or preempted."""
     percent: int | None = None
 
 

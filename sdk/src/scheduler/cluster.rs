@@ -1,6 +1,8 @@
 //! The plugin's copy of the cluster, kept up by the host's changes.
 
+use super::classes::Classes;
 use super::queue::Queue;
+use super::rooms::Rooms;
 use super::timeline::{Key, Timeline};
 use super::wit;
 use muster_fit::{
@@ -8,12 +10,14 @@ use muster_fit::{
 };
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 #[derive(Default)]
 pub struct Cluster {
     pub timeline: Timeline,
-    pub classes: FxHashMap<u32, Rc<Class>>,
+    pub rooms: Rooms,
+    pub classes: Classes,
+    /// How many have begun.
+    pub passes: u64,
     pub queue: Queue,
     /// The running jobs that may be preempted.
     pub prey: BTreeMap<u32, Victim>,
@@ -34,18 +38,21 @@ impl Cluster {
     pub fn apply(&mut self, change: wit::Change) {
         let ledger = &mut self.timeline.ledger;
         match change {
-            wit::Change::Node(node) => ledger.set_node(node.index, node.into()),
+            wit::Change::Node(node) => {
+                self.rooms.stale.insert(node.index);
+                ledger.set_node(node.index, node.into())
+            }
             wit::Change::License(total) => ledger.set_license(amount(total)),
             wit::Change::Reservations(all) => {
                 ledger.calendar = Calendar(all.into_iter().map(reserved).collect())
             }
             wit::Change::Class(wit::Class { id, choices, precedence }) => {
                 let choices = choices.into_iter().map(|parts| parts.into_iter().map(shape).collect());
-                self.classes.insert(id, Rc::new(Class { choices: choices.collect(), precedence }));
+                self.classes.insert(id, Class { choices: choices.collect(), precedence });
                 self.queue.set_precedence(id, precedence);
             }
             wit::Change::ClassGone(id) => {
-                self.classes.remove(&id);
+                self.classes.remove(id);
                 self.queue.set_precedence(id, 0);
             }
             wit::Change::Rank(rank) => self.queue.set_rank(rank.group, rank.rank),
@@ -63,16 +70,25 @@ impl Cluster {
                     let prey = Prey { qos, tier, suspends, leaving, started };
                     self.prey.insert(job, Victim { prey, end, frees: prey.frees(&claim) });
                 }
-                self.timeline.begin(key(job, end), claim);
+                self.take(key(job, end), claim);
                 self.ends.insert(job, end);
             }
             wit::Change::Ended(job) => self.end(job),
         }
     }
 
+    pub fn take(&mut self, key: Key, claim: Claim) {
+        claim.holdings.iter().for_each(|holding| self.rooms.stale.insert(holding.node));
+        self.timeline.begin(key, claim);
+    }
+
+    pub fn release(&mut self, key: Key) {
+        self.timeline.end(key).holdings.iter().for_each(|holding| self.rooms.stale.insert(holding.node));
+    }
+
     fn end(&mut self, job: u32) {
         if let Some(end) = self.ends.remove(&job) {
-            self.timeline.end(key(job, end));
+            self.release(key(job, end));
             self.prey.remove(&job);
         }
     }

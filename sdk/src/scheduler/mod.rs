@@ -2,11 +2,13 @@
 //!
 //! The SDK keeps the cluster and the queue up to date, and hands the plugin a [`Pass`] over them.
 
+mod classes;
 mod cluster;
 mod pass;
 mod preempt;
 mod profile;
 mod queue;
+mod rooms;
 mod search;
 mod timeline;
 

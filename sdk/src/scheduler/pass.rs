@@ -1,9 +1,10 @@
 //! One pass over the queue. What it starts or books is a proposal, and is undone when it ends.
 
+use super::classes::Known;
 use super::cluster::Cluster;
 use super::preempt::{Eviction, fewest_victims};
 use super::queue::Head;
-use super::search::{self, Search};
+use super::search::{self, Reach, Search};
 use super::timeline::Key;
 use super::wit;
 use muster_fit::{Claim, Class, Ledger, Shape, Share, Window};
@@ -22,6 +23,7 @@ const PROPOSED: u64 = 1 << 32;
 pub struct Candidate {
     pub id: u32,
     pub class: Rc<Class>,
+    known: Known,
 }
 
 impl Candidate {
@@ -56,6 +58,8 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub(super) fn new(cluster: &'a mut Cluster, now: u64) -> Self {
         (cluster.timeline.now, cluster.timeline.effort) = (now, 0);
+        cluster.passes += 1;
+        cluster.queue.rerank();
         let plan =
             wit::Plan { starts: Vec::new(), preemptions: Vec::new(), waits: Vec::new(), complete: false };
         let (dequeued, proposed, evicted) = Default::default();
@@ -76,10 +80,10 @@ impl<'a> Pass<'a> {
         if self.plan.starts.len() >= MAX_STARTS {
             return None;
         }
-        let head @ (_, (_, id)) = self.cluster.queue.head_from(self.cursor)?;
+        let (head @ (_, (_, id)), class) = self.cluster.queue.head_from(self.cursor)?;
         self.cursor = Bound::Excluded(head);
-        let job = self.cluster.queue.get(id)?;
-        Some(Candidate { id, class: self.cluster.classes.get(&job.class)?.clone() })
+        let known = self.cluster.classes.get(class)?.clone();
+        Some(Candidate { id, class: known.class.clone(), known })
     }
 
     /// Where the job could start now, within its limits and clear of reservations and bookings.
@@ -89,11 +93,16 @@ impl<'a> Pass<'a> {
         job: &Candidate,
         narrow: impl Fn(&Ledger, &Shape, Window, &mut Vec<Share>),
     ) -> Option<Placement> {
-        let effort = self.cluster.timeline.effort;
-        let search = Search { narrow: &narrow, ..Search::at(self.now()) };
-        let placement = search.fit(&mut self.cluster.timeline, &job.class);
-        // Only planning ahead is rationed.
-        self.cluster.timeline.effort = effort;
+        let Cluster { timeline, rooms, passes, .. } = &mut *self.cluster;
+        if job.known.is_ruled_out(*passes) {
+            return None;
+        }
+        rooms.follow(&timeline.ledger);
+        let search = Search { narrow: &narrow, rooms: Some(rooms), ..Search::at(timeline.now) };
+        let placement = search.fit(timeline, &job.class);
+        if search.reach.get() < Reach::Offers {
+            job.known.rule_out(*passes, search.reach.get() == Reach::NoRoom);
+        }
         placement
     }
 
@@ -105,6 +114,9 @@ impl<'a> Pass<'a> {
     /// Whether the nodes that are up could hold the job if they were idle.
     pub fn could_ever_start(&self, job: &Candidate) -> bool {
         let possible = |shape: &Shape| {
+            if self.ledger().calendar.0.is_empty() {
+                return self.ledger().could_hold(shape, false);
+            }
             let mut offers = self.ledger().idle_offers(shape, false);
             offers.retain(|offer| !self.ledger().calendar.leaves_no_gap(shape, offer.node, self.now()));
             shape.spread.could_fit(&offers)
@@ -132,7 +144,7 @@ impl<'a> Pass<'a> {
     pub fn start(&mut self, job: &Candidate, placement: Placement) {
         for (window, claim) in self.claims(job, &placement, self.now()) {
             let key = (window.end, PROPOSED + self.proposed.len() as u64);
-            self.cluster.timeline.begin(key, claim);
+            self.cluster.take(key, claim);
             self.proposed.push(key);
         }
         self.dequeue(job);
@@ -229,9 +241,9 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn finish(self) -> wit::Plan {
-        let Cluster { timeline, queue, prey, .. } = self.cluster;
-        timeline.drop_bookings();
-        self.proposed.into_iter().for_each(|key| timeline.end(key));
+        self.cluster.timeline.drop_bookings();
+        self.proposed.into_iter().for_each(|key| self.cluster.release(key));
+        let Cluster { queue, prey, .. } = self.cluster;
         self.dequeued.into_iter().rev().for_each(|queued| queue.insert(queued));
         for id in self.evicted {
             prey.entry(id).and_modify(|victim| victim.prey.leaving = false);

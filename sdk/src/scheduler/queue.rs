@@ -1,64 +1,111 @@
 //! The queue, indexed so that a pass meets only the first job of each class.
 
 use super::wit::Queued;
+use muster_fit::IdMap;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 /// A job's place: highest priority first, then lowest id.
 type Place = (Reverse<i64>, u32);
 /// The place of a job that leads its class, after the class's precedence.
 pub type Head = (Reverse<u32>, Place);
+/// The position of a job's group, its key and its id. Within a group no rank changes this order.
+type InLane = (u32, Reverse<i64>, u32);
 
 #[derive(Default)]
 pub struct Queue {
-    jobs: FxHashMap<u32, Queued>,
-    groups: FxHashMap<u32, Group>,
-    /// For each class, the first job of each group.
-    classes: FxHashMap<u32, BTreeSet<Place>>,
-    /// The first job of each class.
-    heads: BTreeSet<Head>,
+    jobs: IdMap<Queued>,
+    /// By group, its position among the ranks.
+    groups: FxHashMap<u32, u32>,
+    ranks: Vec<i64>,
+    /// A rank has changed since the heads were found. Ranks change many at a time, so that waits for a pass.
+    is_stale: bool,
+    /// By class.
+    lines: FxHashMap<u32, Line>,
+    /// Each with its class.
+    heads: BTreeMap<Head, u32>,
     /// By class, where it is not 0.
     precedences: FxHashMap<u32, u32>,
 }
 
+/// The jobs of one class.
 #[derive(Default)]
-struct Group {
-    rank: i64,
-    /// By class, and placed by key alone, so that a new rank moves only the first of each.
-    lanes: FxHashMap<u32, BTreeSet<Place>>,
+struct Line {
+    /// The first of each group, in order of group. They lie side by side, since new ranks mean reading them all.
+    firsts: Vec<InLane>,
+    others: BTreeSet<InLane>,
+    head: Option<Head>,
 }
 
-fn ranked(&(Reverse(key), job): &Place, rank: i64) -> Place {
-    (Reverse(key.saturating_add(rank)), job)
+fn ranked(&(group, Reverse(key), job): &InLane, ranks: &[i64]) -> Place {
+    (Reverse(key.saturating_add(ranks[group as usize])), job)
+}
+
+impl Line {
+    fn lane(&self, group: u32) -> Result<usize, usize> {
+        self.firsts.binary_search_by_key(&group, |first| first.0)
+    }
+
+    fn insert(&mut self, job: InLane) {
+        match self.lane(job.0) {
+            Ok(at) => {
+                self.others.insert(job.max(self.firsts[at]));
+                self.firsts[at] = job.min(self.firsts[at]);
+            }
+            Err(at) => self.firsts.insert(at, job),
+        }
+    }
+
+    fn remove(&mut self, job: InLane) {
+        let Some(at) = self.lane(job.0).ok().filter(|&at| self.firsts[at] == job) else {
+            self.others.remove(&job);
+            return;
+        };
+        match self.others.range(job..).next().copied().filter(|next| next.0 == job.0) {
+            Some(next) => _ = (self.others.remove(&next), self.firsts[at] = next),
+            None => _ = self.firsts.remove(at),
+        }
+    }
+
+    fn best(&self, ranks: &[i64]) -> Option<Place> {
+        self.firsts.iter().map(|first| ranked(first, ranks)).min()
+    }
+
+    fn set_head(&mut self, head: Option<Head>, class: u32, heads: &mut BTreeMap<Head, u32>) {
+        if self.head != head {
+            std::mem::replace(&mut self.head, head).map(|old| heads.remove(&old));
+            heads.extend(head.map(|head| (head, class)));
+        }
+    }
 }
 
 impl Queue {
     pub fn insert(&mut self, job: Queued) {
-        let same_place = |old: &Queued| (old.class, old.group, old.key) == (job.class, job.group, job.key);
         match self.jobs.insert(job.job, job) {
-            Some(old) if same_place(&old) => return,
-            Some(old) => self.edit_lane(old, |lane, place| lane.remove(&place)),
+            Some(old) if (old.class, old.group, old.key) == (job.class, job.group, job.key) => return,
+            Some(old) => self.leave_line(old),
             None => {}
         }
-        self.edit_lane(job, BTreeSet::insert);
+        let in_lane = self.in_lane(&job);
+        let head = (self.precedence(job.class), ranked(&in_lane, &self.ranks));
+        let line = self.lines.entry(job.class).or_default();
+        line.insert(in_lane);
+        if !self.is_stale && line.head.is_none_or(|old| head < old) {
+            line.set_head(Some(head), job.class, &mut self.heads);
+        }
     }
 
     pub fn remove(&mut self, job: u32) {
-        if let Some(old) = self.jobs.remove(&job) {
-            self.edit_lane(old, |lane, place| lane.remove(&place));
+        if let Some(old) = self.jobs.remove(job) {
+            self.leave_line(old);
         }
     }
 
     pub fn set_rank(&mut self, group: u32, rank: i64) {
-        let group = self.groups.entry(group).or_default();
-        let old = std::mem::replace(&mut group.rank, rank);
-        let firsts: Vec<_> =
-            group.lanes.iter().filter_map(|(&class, lane)| Some((class, *lane.first()?))).collect();
-        for (class, first) in firsts {
-            self.replace_first(class, Some(ranked(&first, old)), Some(ranked(&first, rank)));
-        }
+        let group = self.position(group);
+        self.is_stale |= std::mem::replace(&mut self.ranks[group as usize], rank) != rank;
     }
 
     pub fn set_precedence(&mut self, class: u32, precedence: u32) {
@@ -66,55 +113,56 @@ impl Queue {
             0 => self.precedences.remove(&class),
             _ => self.precedences.insert(class, precedence),
         };
-        if let Some(&first) = self.classes.get(&class).and_then(BTreeSet::first) {
-            let head = |precedence| Some((Reverse(precedence), first));
-            replace(&mut self.heads, head(old.unwrap_or(0)), head(precedence));
+        self.is_stale |= old.unwrap_or(0) != precedence && self.lines.contains_key(&class);
+    }
+
+    /// Must come before [`Self::head_from`].
+    pub fn rerank(&mut self) {
+        if !std::mem::take(&mut self.is_stale) {
+            return;
         }
+        let heads = self.lines.iter_mut().filter_map(|(&class, line)| {
+            let precedence = Reverse(self.precedences.get(&class).copied().unwrap_or(0));
+            line.head = line.best(&self.ranks).map(|best| (precedence, best));
+            Some((line.head?, class))
+        });
+        self.heads = heads.collect();
     }
 
     pub fn get(&self, job: u32) -> Option<Queued> {
-        self.jobs.get(&job).copied()
+        self.jobs.get(job).copied()
     }
 
-    /// The first job from `start` on that leads its class.
-    pub fn head_from(&self, start: Bound<Head>) -> Option<Head> {
-        self.heads.range((start, Bound::Unbounded)).next().copied()
+    /// The first job from `start` on that leads its class, and that class.
+    pub fn head_from(&self, start: Bound<Head>) -> Option<(Head, u32)> {
+        self.heads.range((start, Bound::Unbounded)).next().map(|(&head, &class)| (head, class))
     }
 
-    fn edit_lane(&mut self, job: Queued, edit: impl FnOnce(&mut BTreeSet<Place>, Place) -> bool) {
-        let Group { rank, lanes } = self.groups.entry(job.group).or_default();
-        let lane = lanes.entry(job.class).or_default();
-        let before = lane.first().map(|first| ranked(first, *rank));
-        edit(lane, (Reverse(job.key), job.job));
-        let after = lane.first().map(|first| ranked(first, *rank));
-        if lane.is_empty() {
-            lanes.remove(&job.class);
-        }
-        self.replace_first(job.class, before, after);
+    fn position(&mut self, group: u32) -> u32 {
+        *self.groups.entry(group).or_insert_with(|| {
+            self.ranks.push(0);
+            self.ranks.len() as u32 - 1
+        })
     }
 
-    fn replace_first(&mut self, class: u32, before: Option<Place>, after: Option<Place>) {
-        if before == after {
-            return;
-        }
-        let firsts = self.classes.entry(class).or_default();
-        let precedence = Reverse(self.precedences.get(&class).copied().unwrap_or(0));
-        let head = |firsts: &BTreeSet<Place>| firsts.first().map(|&first| (precedence, first));
-        let old_head = head(firsts);
-        replace(firsts, before, after);
-        replace(&mut self.heads, old_head, head(firsts));
-        if firsts.is_empty() {
-            self.classes.remove(&class);
-        }
+    fn in_lane(&mut self, job: &Queued) -> InLane {
+        (self.position(job.group), Reverse(job.key), job.job)
     }
-}
 
-fn replace<T: Ord>(set: &mut BTreeSet<T>, old: Option<T>, new: Option<T>) {
-    if old != new {
-        if let Some(old) = old {
-            set.remove(&old);
+    fn precedence(&self, class: u32) -> Reverse<u32> {
+        Reverse(self.precedences.get(&class).copied().unwrap_or(0))
+    }
+
+    fn leave_line(&mut self, job: Queued) {
+        let in_lane = self.in_lane(&job);
+        let Some(line) = self.lines.get_mut(&job.class) else { return };
+        line.remove(in_lane);
+        if let Some((precedence, _)) = line.head.filter(|(_, (_, id))| *id == job.job && !self.is_stale) {
+            line.set_head(line.best(&self.ranks).map(|best| (precedence, best)), job.class, &mut self.heads);
         }
-        set.extend(new);
+        if line.firsts.is_empty() {
+            self.lines.remove(&job.class);
+        }
     }
 }
 
@@ -122,8 +170,9 @@ fn replace<T: Ord>(set: &mut BTreeSet<T>, old: Option<T>, new: Option<T>) {
 mod tests {
     use super::*;
 
-    fn heads(queue: &Queue) -> Vec<u32> {
-        queue.heads.iter().map(|(_, place)| place.1).collect()
+    fn heads(queue: &mut Queue) -> Vec<u32> {
+        queue.rerank();
+        queue.heads.keys().map(|(_, place)| place.1).collect()
     }
 
     #[test]
@@ -132,14 +181,14 @@ mod tests {
         for (job, class, group, key) in [(1, 0, 0, 10), (2, 0, 0, 20), (3, 0, 1, 15), (4, 1, 1, 18)] {
             queue.insert(Queued { job, class, group, key, count: 1 });
         }
-        assert_eq!(heads(&queue), [2, 4]);
+        assert_eq!(heads(&mut queue), [2, 4]);
         queue.set_rank(1, 6);
-        assert_eq!(heads(&queue), [4, 3]);
+        assert_eq!(heads(&mut queue), [4, 3]);
         queue.set_precedence(0, 1);
-        assert_eq!(heads(&queue), [3, 4]);
+        assert_eq!(heads(&mut queue), [3, 4]);
         queue.remove(3);
         queue.remove(4);
         queue.insert(Queued { job: 2, class: 0, group: 0, key: 5, count: 1 });
-        assert_eq!(heads(&queue), [1]);
+        assert_eq!(heads(&mut queue), [1]);
     }
 }

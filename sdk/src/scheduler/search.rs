@@ -1,9 +1,11 @@
 //! Where a job fits, and when it first will.
 
 use super::pass::{Forecast, Placement};
+use super::rooms::Rooms;
 use super::timeline::Timeline;
 use crate::bindings::host::{counts, placement};
 use muster_fit::{CPUS, Class, Ledger, NodeSet, Shape, Share, Window};
+use std::cell::Cell;
 
 /// Moments are tried one by one this many times, and then in strides that double.
 const EXACT_TRIES: u32 = 64;
@@ -11,16 +13,29 @@ const MAX_TRIES: u32 = 512;
 
 pub type Narrow<'a> = &'a dyn Fn(&Ledger, &Shape, Window, &mut Vec<Share>);
 
+/// How far the best attempt of a search came.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    NoRoom,
+    /// There is room, but not for as long as the job would take.
+    NoTime,
+    /// It was then up to the plugin's narrowing, the limits and the topology.
+    Offers,
+}
+
 pub struct Search<'a> {
     pub start: u64,
     pub narrow: Narrow<'a>,
     /// Nodes to keep off if others will do.
     pub spare: Option<&'a NodeSet>,
+    /// Only while the ledger has no more free than they say.
+    pub rooms: Option<&'a Rooms>,
+    pub reach: Cell<Reach>,
 }
 
 impl Search<'_> {
     pub fn at(start: u64) -> Self {
-        Self { start, narrow: &|_, _, _, _| {}, spare: None }
+        Self { start, narrow: &|_, _, _, _| {}, spare: None, rooms: None, reach: Cell::new(Reach::NoRoom) }
     }
 
     pub fn fit(&self, timeline: &mut Timeline, class: &Class) -> Option<Placement> {
@@ -53,19 +68,25 @@ impl Search<'_> {
     }
 
     fn fit_shape(&self, timeline: &mut Timeline, shape: &Shape) -> Option<Vec<Share>> {
-        if !timeline.ledger.open().intersects(&shape.eligible) {
+        let ledger = &timeline.ledger;
+        if !ledger.open().intersects(&shape.eligible) || !has_counts(ledger, shape) {
             return None;
         }
-        let window = timeline.ledger.calendar.window(shape, self.start)?;
-        if !has_counts(&timeline.ledger, shape) {
-            return None;
-        }
-        let mut offers = timeline.ledger.offers(shape);
-        timeline.effort += 1 + u64::from(shape.eligible.len());
-        if offers.iter().map(|offer| u64::from(offer.units)).sum::<u64>() < shape.spread.units.into() {
-            return None;
-        }
+        let mut offers = match self.rooms {
+            Some(rooms) => ledger.offers_among(shape, rooms.candidates(ledger, shape).iter()),
+            None => {
+                timeline.effort += 1 + u64::from(shape.eligible.len());
+                ledger.offers(shape)
+            }
+        };
+        let suffice = |offers: &[Share], reach| {
+            let units = offers.iter().map(|offer| u64::from(offer.units)).sum::<u64>();
+            (units >= shape.spread.units.into()).then(|| self.reach.set(self.reach.get().max(reach)))
+        };
+        suffice(&offers, Reach::NoTime)?;
+        let window = ledger.calendar.window(shape, self.start)?;
         timeline.narrow(shape, window, &mut offers);
+        suffice(&offers, Reach::Offers)?;
         (self.narrow)(&timeline.ledger, shape, window, &mut offers);
         offers.retain(|offer| offer.units > 0);
         if !shape.spread.could_fit(&offers)

@@ -54,12 +54,13 @@ impl Timeline {
     }
 
     /// Only while there are no bookings.
-    pub fn end(&mut self, key: Key) {
-        let Some(claim) = self.running.remove(&key) else { return };
+    pub fn end(&mut self, key: Key) -> Claim {
+        let claim = self.running.remove(&key).unwrap_or_default();
         self.ledger.release(&claim);
         for holding in &claim.holdings {
             self.on_node[holding.node as usize].retain(|&(other, _)| other != key);
         }
+        claim
     }
 
     pub fn drop_bookings(&mut self) {

@@ -75,13 +75,15 @@ impl Plugins {
                 *first = (job.spec, job.submit).min(*first);
             }
         };
-        let in_memory = self.users.core.ask_blocking(|driver| driver.core.list(&JobFilter::default()))??;
-        in_memory.iter().for_each(|row| add(&row.to_job()));
+        crate::listing::Slices::new(&self.users.core, JobFilter::default()).each_blocking(|rows| {
+            rows.iter().for_each(|row| add(row.record()));
+            Ok(true)
+        })?;
         let visit = |job| {
             add(&job);
             Ok(true)
         };
-        self.store.scan_history(&[], since, |_| true, visit).map_err(internal)?;
+        self.store.scan_history(&[], since, None, |_| true, visit).map_err(internal)?;
         Ok(found)
     }
 }

@@ -64,6 +64,11 @@ impl Core {
         self.cluster.accounts.clone()
     }
 
+    /// The uid and name of those who have had jobs since the start, the newest first. Some may come twice.
+    pub fn latest_users(&self) -> impl Iterator<Item = (u32, String)> {
+        self.book.groups.iter().rev().map(|group| (group.told.uid, group.user.clone()))
+    }
+
     pub fn update_accounts(&mut self, caller: &User, update: AccountsUpdate) -> Result<(), Refusal> {
         let reach = self.roles.require(caller, Operation::Accounts, "change accounts")?;
         let AccountsUpdate { mut accounts, reset } = update;
@@ -219,9 +224,10 @@ impl Core {
     /// Has the class of each of these waiting jobs worked out again.
     pub(crate) fn reclassify(&mut self, wanted: impl Fn(&crate::table::Entry) -> bool) {
         let waiting =
-            self.table.jobs.values().filter(|entry| entry.job.state == JobState::Pending && wanted(entry));
-        for id in waiting.map(|entry| entry.job.id).collect::<Vec<_>>() {
-            self.drop_class(self.table.parts(id)[0]);
+            self.table.jobs.iter().filter(|(_, entry)| entry.state() == JobState::Pending && wanted(entry));
+        for id in waiting.map(|(id, _)| id).collect::<Vec<_>>() {
+            // A packed job has no other parts.
+            self.drop_class(self.table[id].whole().map_or(id, |_| self.table.parts(id)[0]));
             self.table.unsettled.insert(id);
         }
     }

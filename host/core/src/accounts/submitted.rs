@@ -33,7 +33,8 @@ impl Core {
         let entry = &self.table[id];
         let tasks = entry.job.array.as_ref().map_or(1, |array| array.tasks.len());
         let new = group.map(|group| self.counted(group, &entry.spec.request, tasks)).unwrap_or_default();
-        let old = std::mem::replace(&mut self.table[id].counted, new.clone());
+        let kept = (!new.0.is_empty()).then(|| Box::new(new.clone()));
+        let old = *std::mem::replace(&mut self.table[id].counted, kept).unwrap_or_default();
         for counter in old.0 {
             self.book.counters.entry(counter).and_modify(|counter| counter.submitted -= old.1);
         }
@@ -53,7 +54,11 @@ impl Core {
         for &(request, tasks) in requests {
             let group = self.group(owner, request);
             let Counted(counters, tasks) = self.counted(group, request, tasks);
-            let is_new = |counter: &u32| changed.is_none_or(|id| !self.table[id].counted.0.contains(counter));
+            let is_new = |counter: &u32| {
+                changed
+                    .and_then(|id| self.table[id].counted.as_ref())
+                    .is_none_or(|counted| !counted.0.contains(counter))
+            };
             counters
                 .into_iter()
                 .filter(is_new)

@@ -138,6 +138,15 @@ fn cause(needs: &Needs, shape: &Shape, cluster: &Cluster) -> String {
                 ledger.node(node).total(resource)
             );
         }
+        let in_all: u64 = shape.eligible.iter().map(|node| ledger.node(node).total(resource)).sum();
+        let asked = shape.asked(resource, spread.units);
+        // The job names no number of nodes, so its share of one is no fact about it.
+        if spread.min_nodes < spread.max_nodes && asked > in_all && in_all > 0 {
+            return format!(
+                "the job asks for {}; {place} has {in_all} in all.",
+                quantity(asked, resource, cluster)
+            );
+        }
         if shape.eligible.iter().all(|node| is_short(&node)) {
             let most = shape.eligible.iter().map(|node| ledger.node(node).total(resource)).max().unwrap_or(0);
             let largest = cluster

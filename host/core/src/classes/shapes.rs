@@ -183,7 +183,11 @@ fn in_partition(
                 .and_then(|constraint| constraint.every_node.as_ref())
                 .is_none_or(|expr| expr.matches(&hardware.features))
     };
-    let suitable: NodeSet = members.iter().filter(suits).collect();
+    let minimums = [needs.min_sockets, needs.min_cores_per_socket, needs.threads_per_core.unwrap_or(0)];
+    let takes_any = excluded.is_empty()
+        && (reservation.is_none() && shortlist.is_none() && constraint.is_none())
+        && (needs.options.is_empty() && needs.min_tmp_mib == 0 && minimums == [0; 3]);
+    let suitable: NodeSet = if takes_any { members.clone() } else { members.iter().filter(suits).collect() };
     let (alternatives, counts) =
         constraint.map_or((&[][..], &[][..]), |constraint| (&constraint.alternatives, &constraint.counts));
     let mut pools: Vec<NodeSet> = alternatives.iter().map(|expr| matching(&suitable, expr)).collect();
@@ -230,7 +234,7 @@ fn in_partition(
         for form in forms.into_iter().take(MAX_CHOICES - found.len()) {
             let mut shape =
                 form.shape(needs, Shape { eligible: eligible.clone(), ..base.clone() }, cluster)?;
-            if !shape.spread.could_fit(&cluster.ledger.idle_offers(&shape, true)) {
+            if !cluster.ledger.could_hold(&shape, true) {
                 unfit = Some(shape);
                 continue;
             }
@@ -352,7 +356,7 @@ impl Form {
 
 /// The least that a choice takes.
 fn size((shape, layout): &Choice, cluster: &Cluster) -> Size {
-    let roomiest = cluster.ledger.idle_offers(shape, true).iter().map(|offer| offer.units).max().unwrap_or(1);
+    let roomiest = cluster.ledger.roomiest(shape).unwrap_or(1);
     let units = shape.spread.units;
     let nodes = units.div_ceil(roomiest).max(shape.spread.min_nodes);
     let sum = |of: &dyn Fn(u32, u32) -> u64| {

@@ -5,12 +5,11 @@ mod variants;
 
 use crate::Core;
 use crate::accounts::{scaled, words};
+use crate::places::Place;
 use crate::table::Entry;
 use muster_fit::{Class, NodeSet};
-use muster_model::plan::Variant;
 use muster_model::*;
 use rustc_hash::FxHashMap;
-use std::cmp::Reverse;
 
 const MAX_LISTED: usize = 5;
 
@@ -27,8 +26,8 @@ fn until(time: u64, now: Timestamp) -> String {
 }
 
 impl Core {
-    /// With the changes to the job that are worth trying on the scheduler.
-    pub fn why(&mut self, named: &JobRef) -> Result<(Why, Vec<Variant>), Refusal> {
+    /// With whether a forecast could add a start, and remedies.
+    pub fn why(&mut self, named: &JobRef) -> Result<(Why, bool), Refusal> {
         let rows = self.list(&JobFilter { jobs: vec![named.clone()], ..JobFilter::default() })?;
         let job =
             rows.iter().map(|row| row.to_job()).min_by_key(|job| (job.state, job.id)).unwrap_or_default();
@@ -38,20 +37,17 @@ impl Core {
             why.remedies.push(Remedy { change, start: None });
         }
         if why.job.state != JobState::Pending {
-            return Ok((why, Vec::new()));
+            return Ok((why, false));
         }
         let id = why.job.id;
         let mut remedies = self.explain(&self.table[id], &mut why);
         why.remedies.extend(remedies.drain(..).map(|change| Remedy { change, start: None }));
-        if self.table[id].queued.is_some()
-            && matches!(
-                why.job.reason,
-                Reason::Priority | Reason::Resources | Reason::Licenses | Reason::None
-            )
-        {
-            self.list_ahead(&self.table[id], &mut why);
+        let Some(place) = self.place(id) else { return Ok((why, false)) };
+        if matches!(why.job.reason, Reason::Priority | Reason::Resources | Reason::Licenses | Reason::None) {
+            self.list_ahead(place, &mut why);
         }
-        Ok((why, self.variants(id)))
+        let is_foreseeable = self.is_foreseeable(place, why.ahead as usize);
+        Ok((why, is_foreseeable))
     }
 
     /// Adds the causes, and gives the remedies that need no trial.
@@ -177,34 +173,20 @@ impl Core {
     }
 
     /// The queued jobs that go before this one, and could use a node that it could.
-    fn list_ahead(&self, entry: &Entry, why: &mut Why) {
-        let class_of = |entry: &Entry| Some(&self.classes.get(entry.queued?.class).class);
-        let place = |entry: &Entry| {
-            Some((Reverse((class_of(entry)?.precedence, self.standing_in_queue(entry))), entry.job.id))
+    fn list_ahead(&self, own: Place, why: &mut Why) {
+        let shapes = |class| self.classes.get(class).class.choices.iter().flatten();
+        let own_shapes = self.table[why.job.id].queued.into_iter().flat_map(|queued| shapes(queued.class));
+        let nodes: NodeSet = own_shapes.flat_map(|shape| shape.eligible.iter()).collect();
+        let rival = |class| {
+            let is_rival = shapes(class).any(|shape| shape.eligible.intersects(&nodes));
+            is_rival.then(|| self.classes.get(class).class.precedence)
         };
-        let shapes = class_of(entry).into_iter().flat_map(|class| class.choices.iter().flatten());
-        let (nodes, own): (NodeSet, _) =
-            (shapes.flat_map(|shape| shape.eligible.iter()).collect(), place(entry));
-        let (mut rivals, mut reasons) = (FxHashMap::default(), FxHashMap::default());
-        let mut is_rival = |other: &Entry| {
-            *rivals.entry(other.class).or_insert_with(|| {
-                class_of(other).is_some_and(|class| {
-                    class.choices.iter().flatten().any(|shape| shape.eligible.intersects(&nodes))
-                })
-            })
-        };
-        let others = self.table.jobs.values().filter(|other| other.queued.is_some() && is_rival(other));
-        let mut ahead: Vec<_> =
-            others.filter_map(|other| place(other)).filter(|other| Some(other) < own.as_ref()).collect();
-        why.ahead = ahead.len() as u64;
-        if ahead.len() > MAX_LISTED {
-            ahead.select_nth_unstable(MAX_LISTED);
-            ahead.truncate(MAX_LISTED);
-        }
-        ahead.sort_unstable();
-        for (_, job) in ahead {
+        let ((ahead, first), mut reasons) =
+            (self.queue.places.before(own, MAX_LISTED, rival), FxHashMap::default());
+        why.ahead = ahead as u64;
+        for job in first {
             let other = &self.table[job];
-            let outlook = self.outlook(other, &mut reasons);
+            let outlook = self.outlook(other, &other.job, &mut reasons);
             let user = other.spec.owner.name.clone();
             why.first_ahead.push(Ahead {
                 job,

@@ -7,6 +7,9 @@ use crate::classes::quantity;
 use muster_fit::{CPUS, Class, MEMORY, Shape};
 use std::collections::BTreeMap;
 
+/// More are only counted.
+const MAX_NAMED_NODES: usize = 100;
+
 /// What keeps a job off a node.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Obstacle {
@@ -82,7 +85,10 @@ impl Core {
             counted(count.into(), "node")
         ));
         for (obstacle, nodes) in obstacles {
-            let names = cluster.host_list(nodes.iter().copied());
+            let names = match nodes.len() {
+                ..=MAX_NAMED_NODES => cluster.host_list(nodes.iter().copied()),
+                count => counted(count as u64, "node"),
+            };
             causes.extend(match obstacle {
                 Obstacle::Short(resource) => {
                     let free = |&node: &u32| ledger.free(node).get(resource).copied().unwrap_or(0);

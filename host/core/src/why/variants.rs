@@ -68,9 +68,9 @@ fn smaller(request: &JobRequest) -> Trials {
 }
 
 impl Core {
-    /// Only those that would be accepted.
-    pub(super) fn variants(&mut self, id: JobId) -> Vec<Variant> {
-        let entry = &self.table[id];
+    /// Those that are worth trying on the scheduler, and would be accepted.
+    pub fn variants(&mut self, id: JobId) -> Vec<Variant> {
+        let Some(entry) = self.table.jobs.get(&id) else { return Vec::new() };
         let Some(queued) = entry.queued.filter(|_| entry.job.het.is_none()) else { return Vec::new() };
         let (spec, accounts) = (entry.spec.clone(), self.accounts());
         let (owner, request) = (&spec.owner, &spec.request);

@@ -2,7 +2,7 @@ use muster_core::{Admitted, Answer, Core, Effect};
 use muster_fit::{Class, Ledger, Share};
 use muster_model::config::Config;
 use muster_model::plan::{Change, Part, Plan, Queued, Running, Start};
-use muster_model::record::{Stored, Write};
+use muster_model::record::{Stored, StoredJob, Write};
 use muster_model::*;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -90,7 +90,7 @@ fn history(log: &[Write]) -> Vec<Job> {
 impl World {
     pub fn new() -> Self {
         let now = Timestamp::from_seconds(1_000_000);
-        let core = Core::load(config(), Stored::default(), 0, now).unwrap();
+        let core = Core::load(config(), Stored::default(), 0, now).finish();
         let nodes = (0..NODES).map(|_| FakeNode { keeper: 1, ..FakeNode::default() }).collect();
         let mut world = Self {
             core,
@@ -195,25 +195,26 @@ impl World {
     /// What was not committed is lost, and no node is connected.
     pub fn crash(&mut self) {
         let (mut stored, mut jobs, mut arrays) = (Stored::default(), BTreeMap::new(), BTreeMap::new());
+        let mut specs = BTreeMap::new();
         for write in self.log.iter().cloned() {
             match write {
                 Write::Counters(counters) => stored.counters = counters,
                 Write::Job(id, job) => drop(jobs.insert(id, job)),
                 Write::Blob(digest, Some(_)) => stored.blobs.push(digest),
                 Write::Blob(digest, None) => stored.blobs.retain(|kept| *kept != digest),
-                Write::Spec(spec) => stored.specs.push(*spec),
+                Write::Spec(spec) => drop(specs.insert(spec.id, *spec)),
                 Write::Array(id, summary) => drop(arrays.insert(id, summary)),
                 Write::Node(name, record) => stored.nodes.push((name, *record)),
                 _ => {}
             }
         }
         stored.arrays = arrays.into_iter().filter_map(|(id, summary)| Some((id, summary?))).collect();
-        stored.jobs = jobs.into_values().flatten().map(Arc::unwrap_or_clone).collect();
-        stored
-            .jobs
-            .extend(self.history().into_iter().filter(|job| job.end >= Some(self.now.minus_seconds(300))));
-        stored.jobs.sort_by_key(|job| job.id);
-        self.core = Core::load(config(), stored, 0, self.now).unwrap();
+        let recent = self.history().into_iter().filter(|job| job.end >= Some(self.now.minus_seconds(300)));
+        let mut loading = Core::load(config(), stored, 0, self.now);
+        for job in jobs.into_values().flatten().map(Arc::unwrap_or_clone).chain(recent) {
+            loading.add(StoredJob { spec: specs[&job.spec].clone(), job, steps: Vec::new() });
+        }
+        self.core = loading.finish();
         self.core.resume(&|id| {
             history(&self.log).into_iter().filter(|job| JobRef::from(id).selects(job)).collect()
         });

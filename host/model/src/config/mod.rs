@@ -11,6 +11,7 @@ mod web;
 pub use nodes::*;
 pub use plugin::{PluginConfig, PluginEdits};
 pub use reading::{ConfigError, MAX_CONFIG_BYTES, Mistake};
+pub use units::Days;
 pub use web::Web;
 
 use crate::constraint::Constraint;
@@ -96,7 +97,7 @@ pub struct Settings {
     /// How long a finished job stays in the queue's listing.
     pub keep_finished_seconds: u32,
     /// How long accounting keeps a finished job. 0 is for ever.
-    pub history_days: u32,
+    pub history_days: Days,
     /// New work is refused while the controller's disk has less than this free.
     pub min_free_mib: u64,
     /// Between the controller's own backups. 0 is never.
@@ -115,6 +116,21 @@ pub struct Settings {
     pub default_cpus_per_gpu: Option<u32>,
 }
 
+impl Settings {
+    /// At least as long as a client retries, since its key must still be known.
+    pub fn kept_in_memory_seconds(&self) -> u64 {
+        self.keep_finished_seconds.max(10).into()
+    }
+
+    /// How long a finished job stays in the store. None is for ever.
+    pub fn history(&self) -> Option<std::time::Duration> {
+        // The specs of jobs in memory must still be there after a restart.
+        let in_memory = self.kept_in_memory_seconds() + 1;
+        let Days(days) = self.history_days;
+        (days > 0.0).then(|| std::time::Duration::from_secs(((days * 86_400.0) as u64).max(in_memory)))
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -129,7 +145,7 @@ impl Default for Settings {
             requeue: true,
             kill_wait_seconds: 30,
             keep_finished_seconds: 300,
-            history_days: 400,
+            history_days: Days(400.0),
             min_free_mib: 256,
             snapshot_minutes: 360,
             max_switch_wait_seconds: 300,

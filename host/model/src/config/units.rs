@@ -13,3 +13,29 @@ pub mod time_limit {
         String::deserialize(deserializer)?.parse().map(Some).map_err(D::Error::custom)
     }
 }
+
+/// With a fraction if need be.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Days(pub f64);
+
+impl TryFrom<f64> for Days {
+    type Error = &'static str;
+
+    fn try_from(days: f64) -> Result<Self, Self::Error> {
+        (0.0..=f64::from(u32::MAX))
+            .contains(&days)
+            .then_some(Self(days))
+            .ok_or("a number of days is 0 or more")
+    }
+}
+
+impl serde::Serialize for Days {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.fract() == 0.0 {
+            serializer.serialize_u32(self.0 as u32)
+        } else {
+            serializer.serialize_f64(self.0)
+        }
+    }
+}

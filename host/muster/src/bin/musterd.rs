@@ -15,6 +15,10 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
+/// Most of what one thread makes another frees, at which the C library's is slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Muster's daemons. They stay in the foreground, and log to stderr.
 #[derive(Parser)]
 #[command(name = "musterd", version)]

@@ -45,7 +45,7 @@ pub fn start(folder: &Folder, config: &Config, nodes: &[String]) -> Result<usize
     if outcome.is_err() && !pids.is_empty() {
         eprintln!(
             "muster: some daemons are running; `muster dev down --dir {}` stops them",
-            folder::quoted(&folder.path)?
+            crate::quoted(&folder.path)?
         );
     }
     outcome.map(|()| daemons().filter(|daemon| daemon.starts > 0).count())

@@ -3,6 +3,7 @@
 //! The configuration and the certificates are written once, and synced. The rest is written at every
 //! start, so a power cut cannot leave it wrong.
 
+use crate::quoted;
 use anyhow::{Context, Result, ensure};
 use muster_model::config::Config;
 use muster_model::hostlist;
@@ -159,10 +160,4 @@ fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()
     make(&fresh)
         .and_then(|()| fs::rename(&fresh, path))
         .with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// For a shell.
-pub fn quoted(path: &Path) -> Result<String> {
-    let text = path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))?;
-    Ok(shlex::try_quote(text)?.into_owned())
 }

@@ -82,7 +82,7 @@ fn up(path: &Path, site: Option<&Path>, ipv6: bool, controllers: Option<u8>) -> 
     }
     let (config, nodes) = folder.prepare()?;
     let started = daemons::start(&folder, &config, &nodes)?;
-    let (count, env) = (nodes.len(), folder::quoted(&folder.env_path())?);
+    let (count, env) = (nodes.len(), crate::quoted(&folder.env_path())?);
     let nodes = if count == 1 { "node" } else { "nodes" };
     let verb = if started == 0 { "was already up" } else { "is up" };
     Ok(writeln!(

@@ -4,7 +4,7 @@ use super::plugin_host::PluginHost;
 use super::plugins::Plugins;
 use super::surveys::Surveys;
 use muster_wire::leader::Controllers;
-use muster_wire::{Credentials, FrameWriter, FromNode, NodeSetup, Opening, ToNode, WireError, quic};
+use muster_wire::{Credentials, FrameWriter, FromNode, NodeSetup, Opening, Pace, ToNode, WireError, quic};
 use quinn::{Connection, SendStream};
 use std::convert::Infallible;
 use std::io;
@@ -47,15 +47,16 @@ pub struct Dialer {
 impl Dialer {
     pub async fn stay_connected(&self, events: mpsc::Sender<Event>) -> Infallible {
         let (mut plugins, mut pause, mut last_cause) = (Arc::default(), FIRST_PAUSE, String::new());
-        let mut controllers = self.controllers();
+        let mut pace = Pace::default();
+        let mut controllers = self.controllers(pace);
         loop {
-            if controllers.addresses != self.known_addresses() {
-                controllers = self.controllers();
+            if controllers.addresses != self.known_addresses() || controllers.pace != pace {
+                controllers = self.controllers(pace);
             }
             let began = Instant::now();
             let cause = match controllers.leader().await {
                 Ok(connection) => {
-                    let Err(error) = self.session(&connection, &events, &mut plugins).await;
+                    let Err(error) = self.session(&connection, &events, &mut plugins, &mut pace).await;
                     // A stream's own error says only that the connection was lost.
                     let cause =
                         connection.close_reason().map_or_else(|| error.to_string(), |it| it.to_string());
@@ -87,9 +88,9 @@ impl Dialer {
         learned.lines().map(String::from).chain(self.addresses.clone()).collect()
     }
 
-    fn controllers(&self) -> Controllers {
+    fn controllers(&self, pace: Pace) -> Controllers {
         let addresses = self.known_addresses();
-        Controllers::new(addresses.clone(), addresses.len() > 1, self.credentials.clone())
+        Controllers::new(addresses.clone(), addresses.len() > 1, pace, self.credentials.clone())
     }
 
     /// An error ends the session, so that the next begins with all of them.
@@ -113,9 +114,10 @@ impl Dialer {
         connection: &Connection,
         events: &mpsc::Sender<Event>,
         plugins: &mut Arc<Plugins>,
+        pace: &mut Pace,
     ) -> Result<Infallible, WireError> {
         tokio::select! {
-            ended = self.listen(connection, events, plugins) => ended,
+            ended = self.listen(connection, events, plugins, pace) => ended,
             ended = self.plugins.answer_questions(connection, &self.relay) => ended,
             never = self.keep_renewing(connection) => match never {},
         }
@@ -158,6 +160,7 @@ impl Dialer {
         connection: &Connection,
         events: &mpsc::Sender<Event>,
         plugins: &mut Arc<Plugins>,
+        pace: &mut Pace,
     ) -> Result<Infallible, WireError> {
         let (writer, mut reader) = quic::open(connection, &Opening::Session).await?;
         let mut unregistered = Some(writer);
@@ -166,6 +169,9 @@ impl Dialer {
                 // Nothing more is read meanwhile, since the launches that follow are to use these plugins.
                 ToNode::Setup(setup) => {
                     self.check_era(setup.era)?;
+                    if unregistered.is_some() && std::mem::replace(pace, setup.pace) != setup.pace {
+                        return Err(io::Error::other("a cluster of this size takes another pace").into());
+                    }
                     self.online.send_replace(Some(connection.clone()));
                     let started = plugins.follow(&setup, &self.plugins, connection);
                     let ((), started) = tokio::join!(self.surveys.follow(&setup.declared), started);

@@ -42,7 +42,10 @@ impl State {
             let mut response =
                 AGENT.run(AGENT.configure_request(request).timeout_global(Some(time)).build())?;
             let body = response.body_mut().with_config().limit(MAX_BODY_BYTES).read_to_vec()?;
-            Ok(http::Response { status: response.status().as_u16(), body })
+            let headers = response.headers().iter();
+            let headers = headers
+                .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
+            Ok(http::Response { status: response.status().as_u16(), headers: headers.collect(), body })
         };
         exchange().map_err(|error: ureq::Error| format!("{with_port}: {error}"))
     }

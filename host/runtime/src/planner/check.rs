@@ -41,7 +41,7 @@ impl Checker<'_> {
         let Mirror { ledger, queue, classes, .. } = &mut *self.mirror;
         let count = self.started.entry(job).or_default();
         *count += 1;
-        let queued = queue.get(&JobId(job)).filter(|queued| *count <= queued.count);
+        let queued = queue.get(job).filter(|queued| *count <= queued.count);
         let class = queued
             .and_then(|queued| classes.get(&queued.class))
             .ok_or_else(|| format!("it started job {job}, which is not queued"))?;

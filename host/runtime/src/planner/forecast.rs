@@ -131,7 +131,7 @@ impl Forecaster {
 
     /// The longest time limit, in whole minutes, with which the job would start at once.
     fn longest_that_starts(&self, job: JobId, now: Timestamp) -> Option<TimeLimit> {
-        let queued = *self.mirror.queue.get(&job)?;
+        let queued = *self.mirror.queue.get(job.0)?;
         let (class, mut projection) = (self.mirror.classes.get(&queued.class)?, self.project(now)?);
         let mut starts_with = |minutes: u32| {
             let (mut class, time_limit) = (Class::clone(class), minutes * 60);

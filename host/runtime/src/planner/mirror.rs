@@ -1,7 +1,7 @@
 //! The cluster as the plugins were told of it: what their plans are checked against, and what a
 //! new instance is replayed from.
 
-use muster_fit::{Amount, Class, Ledger};
+use muster_fit::{Amount, Class, IdMap, Ledger};
 use muster_model::plan::{Change, Group, Member, Queued, ResourceName, Running, SwitchLinks, Yardsticks};
 use muster_model::record::Tally;
 use muster_model::{GresPool, JobId};
@@ -15,7 +15,7 @@ pub struct Mirror {
     pub pools: Vec<GresPool>,
     pub resources: Arc<[ResourceName]>,
     pub classes: FxHashMap<u32, Arc<Class>>,
-    pub queue: FxHashMap<JobId, Queued>,
+    pub queue: IdMap<Queued>,
     pub running: FxHashMap<JobId, Arc<Running>>,
     switches: Vec<SwitchLinks>,
     pub groups: FxHashMap<u32, Group>,
@@ -43,8 +43,8 @@ impl Mirror {
             Change::Class { id, class } => drop(self.classes.insert(*id, class.clone())),
             Change::ClassGone(id) => drop(self.classes.remove(id)),
             Change::Group(group) => drop(self.groups.insert(group.id, group.clone())),
-            Change::Queued(job) => drop(self.queue.insert(job.job, *job)),
-            Change::Unqueued(job) => drop(self.queue.remove(job)),
+            Change::Queued(job) => drop(self.queue.insert(job.job.0, *job)),
+            Change::Unqueued(job) => drop(self.queue.remove(job.0)),
             Change::Running(running) => {
                 self.end(running.job);
                 self.ledger.take(&running.claim);
@@ -102,7 +102,7 @@ impl Mirror {
             pools: self.pools.clone(),
             resources: self.resources.clone(),
             classes: self.classes.clone(),
-            queue: jobs.iter().map(|job| (job.job, *job)).collect(),
+            queue: jobs.iter().map(|job| (job.job.0, *job)).collect(),
             running: self.running.clone(),
             switches: self.switches.clone(),
             groups: self.groups.clone(),

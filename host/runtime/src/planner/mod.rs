@@ -13,7 +13,7 @@ mod triage;
 
 use crate::{Compiled, GresPlugin};
 use mirror::Mirror;
-use muster_model::plan::{Change, Plan};
+use muster_model::plan::{Change, Plan, Queued};
 use muster_model::{PluginSetup, Timestamp};
 use std::sync::Arc;
 
@@ -67,13 +67,13 @@ impl Planner {
         Self { mirror: self.mirror.clone(), gres: self.gres.clone(), ..Self::default() }
     }
 
-    /// A copy of the cluster, with or without its queue, as it will be after the core's `untold`
-    /// changes. None while no team decides.
-    pub fn forecaster(&self, with_queue: bool, untold: &[Change]) -> Option<Forecaster> {
-        let mut mirror = if with_queue { self.mirror.clone() } else { self.mirror.with_queue(&[]) };
+    /// A copy of the cluster as it will be after the core's `untold` changes, with its whole queue or
+    /// `only` these jobs. None while no team decides.
+    pub fn forecaster(&self, only: Option<&[Queued]>, untold: &[Change]) -> Option<Forecaster> {
+        let mut mirror = only.map_or_else(|| self.mirror.clone(), |jobs| self.mirror.with_queue(jobs));
         untold
             .iter()
-            .filter(|change| with_queue || !matches!(change, Change::Queued(_)))
+            .filter(|change| only.is_none() || !matches!(change, Change::Queued(_)))
             .for_each(|change| mirror.apply(change));
         Some(Forecaster { lineup: self.team.as_ref()?.lineup.clone(), mirror })
     }

@@ -80,7 +80,7 @@ impl Projection {
             self.ends.insert((end, job));
             changes.push(Change::Running(Arc::new(Running { job, end, claim, ..Running::default() })));
         }
-        let rest = self.mirror.queue.get(&start.job).filter(|queued| queued.count > 1);
+        let rest = self.mirror.queue.get(start.job.0).filter(|queued| queued.count > 1);
         let rest = rest.map_or(Change::Unqueued(start.job), |queued| {
             Change::Queued(Queued { count: queued.count - 1, ..*queued })
         });

@@ -4,10 +4,11 @@ use super::mirror::Mirror;
 use crate::PluginError;
 use crate::bindings::guest::{prioritize, schedule};
 use crate::instance::{Instance, exports};
+use muster_fit::IdMap;
 use muster_model::plan::{Change, Priorities, Queued, Scale};
 use muster_model::record::PastRun;
 use muster_model::{JobId, Timestamp};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
 
 /// The most expired keys that one pass renews, so that a deep queue cannot hold it up.
@@ -17,8 +18,9 @@ pub struct Ranker {
     instance: Instance,
     exports: prioritize::Guest,
     groups: FxHashSet<u32>,
-    expiries: BTreeSet<(u64, JobId)>,
-    expiry_of: FxHashMap<JobId, u64>,
+    /// In seconds, which a `u32` holds until 2106.
+    expiries: BTreeSet<(u32, JobId)>,
+    expiry_of: IdMap<u32>,
     /// Since they were last taken.
     pub given: Priorities,
 }
@@ -32,10 +34,11 @@ impl Ranker {
 
     /// The queued jobs whose keys have expired.
     pub fn take_expired(&mut self, mirror: &Mirror, now: Timestamp) -> Vec<Change> {
-        let due = self.expiries.iter().take_while(|&&(at, _)| at <= now.seconds()).take(MAX_RENEWALS);
+        let due =
+            self.expiries.iter().take_while(|&&(at, _)| u64::from(at) <= now.seconds()).take(MAX_RENEWALS);
         let due: Vec<JobId> = due.map(|&(_, job)| job).collect();
         due.iter().for_each(|&job| self.set_expiry(job, None));
-        due.iter().filter_map(|job| mirror.queue.get(job)).copied().map(Change::Queued).collect()
+        due.iter().filter_map(|job| mirror.queue.get(job.0)).copied().map(Change::Queued).collect()
     }
 
     /// Gives a key for each job that is queued, in order, and the ranks that changed.
@@ -85,9 +88,10 @@ impl Ranker {
     }
 
     fn set_expiry(&mut self, job: JobId, expiry: Option<u64>) {
+        let expiry = expiry.and_then(|at| u32::try_from(at).ok());
         let old = match expiry {
-            Some(at) => self.expiry_of.insert(job, at),
-            None => self.expiry_of.remove(&job),
+            Some(at) => self.expiry_of.insert(job.0, at),
+            None => self.expiry_of.remove(job.0),
         };
         old.map(|at| self.expiries.remove(&(at, job)));
         self.expiries.extend(expiry.map(|at| (at, job)));
@@ -125,6 +129,7 @@ fn fact(change: &Change) -> Option<prioritize::Fact> {
             shares: member.shares,
         }),
         &Change::Member(id, None) => Fact::MemberGone(id),
+        Change::Unqueued(job) => Fact::JobGone(job.0),
         Change::Tally(member, tally) => {
             let muster_fit::Meter { usage, since, rate } = tally.meter();
             let run = |&PastRun(time_limit, cpus, ran, end)| prioritize::PastRun {

@@ -104,27 +104,33 @@ impl Team {
                 _ => {}
             }
             told.push(change);
+            if told.len() >= CHANGES_A_CALL {
+                self.work += told.len() as u64;
+                self.tell(&std::mem::take(&mut told), now)?;
+            }
         }
         self.work += told.len() as u64;
         told.extend(self.priority.take_expired(mirror, now));
         if all_keys_expire {
             told.extend(mirror.queue.values().copied().map(Change::Queued));
         }
-        // Ranks may move with time alone.
-        for changes in told.chunks(CHANGES_A_CALL).chain(told.is_empty().then_some(&[][..])) {
-            if let Some(topology) = &mut self.scheduler.0.store.data_mut().topology {
-                topology.update(changes).map_err(blame(&self.lineup.topology))?;
-            }
-            let (keys, ranks) = self.priority.update(changes, now).map_err(blame(&self.lineup.priority))?;
-            let mut keys = keys.iter().map(|key| key.value);
-            let changes = changes.iter().filter_map(|change| wit_change(change, &mut keys));
-            let changes: Vec<_> = changes.chain(ranks.into_iter().map(schedule::Change::Rank)).collect();
-            let (instance, schedule) = &mut self.scheduler;
-            instance
-                .call(|store| schedule.call_update(store, &changes))
-                .map_err(|error| self.scheduling_fault(error))?;
+        // Even if there is none, since ranks may move with time alone.
+        let mut calls = told.chunks(CHANGES_A_CALL).chain(told.is_empty().then_some(&[][..]));
+        calls.try_for_each(|changes| self.tell(changes, now))
+    }
+
+    fn tell(&mut self, changes: &[Change], now: Timestamp) -> Result<(), Fault> {
+        if let Some(topology) = &mut self.scheduler.0.store.data_mut().topology {
+            topology.update(changes).map_err(blame(&self.lineup.topology))?;
         }
-        Ok(())
+        let (keys, ranks) = self.priority.update(changes, now).map_err(blame(&self.lineup.priority))?;
+        let mut keys = keys.iter().map(|key| key.value);
+        let changes = changes.iter().filter_map(|change| wit_change(change, &mut keys));
+        let changes: Vec<_> = changes.chain(ranks.into_iter().map(schedule::Change::Rank)).collect();
+        let (instance, schedule) = &mut self.scheduler;
+        instance
+            .call(|store| schedule.call_update(store, &changes))
+            .map_err(|error| self.scheduling_fault(error))
     }
 
     /// The plan's starts are possible, but have no devices yet. The mirror is left as it was.

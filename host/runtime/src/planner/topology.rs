@@ -56,14 +56,14 @@ impl TopologyLink {
         &mut self,
         spread: counts::Spread,
         offers: &counts::Offers,
-        offered: &[u32],
+        offered: &NodeSet,
     ) -> Result<Option<Vec<counts::Share>>, PluginError> {
         let Some(answer) = self.instance.call(|store| self.exports.call_place(store, &spread, offers))?
         else {
             return Ok(None);
         };
         let fits = |share: &counts::Share| {
-            offered.binary_search(&share.node).is_ok_and(|at| share.units <= offers.units[at])
+            offered.position(share.node).is_some_and(|at| share.units <= offers.units[at])
         };
         if let Some(share) = answer.iter().find(|share| !fits(share)) {
             return Err(self.instance.failed(format!(
@@ -94,7 +94,7 @@ impl placement::Host for State {
             sound && spread.units > 0 && !offers.units.contains(&0),
             "it asked for a placement on malformed offers"
         );
-        link.place(spread, &offers, &nodes.iter().collect::<Vec<_>>()).or_else(|error| {
+        link.place(spread, &offers, &nodes).or_else(|error| {
             link.failure = Some(error);
             bail!("the topology plugin failed")
         })

@@ -31,8 +31,7 @@ pub fn recover(
             Ok(recovered) => return Ok(recovered),
             Err(fault) => fault,
         };
-        let mut jobs: Vec<Queued> = mirror.queue.values().copied().collect();
-        jobs.sort_by_key(|job| job.job);
+        let jobs: Vec<Queued> = mirror.queue.values().copied().collect();
         let rehearse = |mut mirror: Mirror| Team::rehearse(lineup.clone(), &mut mirror, now).map(drop);
         let counts: Vec<usize> = (1..jobs.len()).collect();
         let innocent = counts.partition_point(|&count| rehearse(mirror.with_queue(&jobs[..count])).is_ok());

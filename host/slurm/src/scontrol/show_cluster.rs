@@ -128,8 +128,7 @@ pub fn config(cluster: &ClusterView) -> Text {
         ("NEXT_JOB_ID", cluster.next_job.to_string()),
         (
             "PurgeJobAfter",
-            or((settings.history_days > 0).then(|| format!("{} days", settings.history_days)), "NONE")
-                .to_string(),
+            or(settings.history().map(|_| format!("{} days", settings.history_days.0)), "NONE").to_string(),
         ),
         ("PreemptMode", words::preempt_mode(Some(settings.preempt_mode)).into()),
         (
