@@ -3,7 +3,7 @@
 CARGO := toolchain=$$(scripts/toolchain) && PATH="$$toolchain:$$PATH" cargo
 VENV := target/venv
 
-.PHONY: build dist test-dist cgroup-v2 demo test lint conformance bench bench-scale debug simulate planted-bugs fuzz store-fixture
+.PHONY: build dist test-dist cgroup-v2 demo test lint conformance bench bench-scale debug simulate planted-bugs fuzz store-fixture contract-fixture
 
 # Starting is most of what a command costs, and a static program starts a third faster. That takes
 # the C library's archive: libc6-dev has it on Debian, and glibc-static on Red Hat.
@@ -58,6 +58,9 @@ target/tools/bin/cargo-fuzz:
 store-fixture: debug
 	cluster-tests/stores/write target/debug/muster \
 		"$$(ls -t target/debug/build/muster-cluster-tests-*/out/faulty-admission.wasm | head -1)"
+
+contract-fixture: debug
+	cluster-tests/contract/write "$$(dirname "$$(ls -t target/debug/build/muster-cluster-tests-*/out/route.wasm | head -1)")"
 
 # The confinement tests again, under cgroup v2 in qemu. It needs qemu-system-x86, busybox-static and cpio.
 cgroup-v2: debug

@@ -11,10 +11,6 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 
-/// It shares the cores with the controller that it measures.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Each bench gets a fresh controller, with default plugins, fair share, accounting and durability on.
 /// It fails if work was lost or done twice. A target that is missed is only marked.
 #[derive(Parser)]
@@ -47,11 +43,23 @@ impl Options {
     }
 }
 
+/// Each node's endpoint has a buffer of 3 MiB, of which it touches a few pages. The C library would come to take
+/// those from its heap, and fill them with zeros.
+#[allow(unsafe_code)]
+fn keep_large_blocks_mapped() {
+    // SAFETY: it only sets a number, and no other thread has been started.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20)
+    };
+}
+
 fn main() -> Result<()> {
     let options = Options::parse();
     // Each node has a socket of its own.
     let (_, most_files) = getrlimit(RLIMIT_NOFILE)?;
     setrlimit(RLIMIT_NOFILE, most_files, most_files)?;
+    keep_large_blocks_mapped();
     report::heading();
     for bench in if options.only.is_empty() { Bench::value_variants() } else { &options.only } {
         // A runtime for each, so that no node outlives its bench.

@@ -106,7 +106,9 @@ impl Site {
 
     pub fn start(&mut self) -> Result<()> {
         let log = File::options().create(true).append(true).open(self.log())?;
-        let mut musterd = Command::new(program("musterd")?);
+        // So that it does not outlive a run that is killed.
+        let mut musterd = Command::new("setpriv");
+        musterd.args(["--pdeathsig", "KILL"]).arg(program("musterd")?);
         musterd.arg("controller").arg("--config").arg(self.folder.path().join("muster.toml")).stderr(log);
         self.controller = Some(musterd.spawn()?);
         Ok(())

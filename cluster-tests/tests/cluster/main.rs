@@ -5,6 +5,7 @@ mod audit;
 mod backups;
 mod browser;
 mod configuring;
+mod contract;
 mod dashboard;
 mod demo;
 mod dev;

@@ -1,16 +1,16 @@
-//! What the release with format 1 left on disk. Every later release must open it whole, so the archive
-//! stays as it is. `stores/write` says how it came about.
+//! What the release with each format left on disk. Every later release must open it whole, so the archives
+//! stay as they are. `stores/write` says how they came about.
 
 use muster_cluster_tests::{Cluster, assert_contains, fixture};
 use muster_model::record::HostKey;
 use muster_model::{JobId, Timestamp};
-use muster_store::Store;
+use muster_store::{FORMAT, Store};
 
 /// A stopped cluster with the archive's configuration, and the archive in its work folder.
-fn unpacked() -> Cluster {
+fn unpacked(format: u32) -> Cluster {
     let cluster = Cluster::small();
     cluster.down();
-    cluster.sh(&format!("tar -xf {}", fixture("stores/format-1.tar.gz").display()));
+    cluster.sh(&format!("tar -xf {}", fixture(&format!("stores/format-{format}.tar.gz")).display()));
     cluster.edit_config(|own| {
         let address = |text: &str| text.lines().find(|line| line.starts_with("address")).unwrap().to_owned();
         let old = cluster.read("muster.toml");
@@ -20,27 +20,35 @@ fn unpacked() -> Cluster {
 }
 
 #[test]
-fn a_store_of_format_1_is_opened_whole() {
-    let cluster = unpacked();
+fn a_store_of_each_format_is_opened_whole() {
+    (1..=FORMAT).for_each(open);
+}
+
+#[test]
+fn a_backup_of_each_format_is_restored_whole() {
+    (1..=FORMAT).for_each(restore);
+}
+
+fn open(format: u32) {
+    let cluster = unpacked(format);
     cluster.sh("cp -r store cut; truncate -s 0 cut/journal; truncate -s 4096 cut/journal");
     let without_journal = Store::open(&cluster.path("cut")).unwrap().load().unwrap();
     assert_eq!(without_journal.reservations, [], "the archive does not test the journal");
 
     cluster.sh("rm -r ../cluster/state/controller/store; mv store ../cluster/state/controller");
-    check(&cluster, "JobHeldUser Dependency BeginTime", 14);
+    check(&cluster, format, "JobHeldUser Dependency BeginTime", 14);
 }
 
-#[test]
-fn a_backup_of_format_1_is_restored_whole() {
-    let cluster = unpacked();
+fn restore(format: u32) {
+    let cluster = unpacked(format);
     assert_contains(
         &cluster.sh("muster restore backup --config ../cluster/muster.toml"),
         "9 unfinished jobs are held",
     );
-    check(&cluster, "JobHeldAdmin JobHeldAdmin JobHeldAdmin", 1_000_014);
+    check(&cluster, format, "JobHeldAdmin JobHeldAdmin JobHeldAdmin", 1_000_014);
 }
 
-fn check(cluster: &Cluster, reasons: &str, next_job: u32) {
+fn check(cluster: &Cluster, format: u32, reasons: &str, next_job: u32) {
     let usage = check_what_no_command_shows(cluster);
     // No node is started, since the jobs that were running would be found lost.
     let _controller = cluster.start(
@@ -130,8 +138,13 @@ fn check(cluster: &Cluster, reasons: &str, next_job: u32) {
     has("scontrol show node n2", &["Comment=noisy"]);
     has("scontrol show licenses", &["Total=2 Used=1"]);
 
+    // Its plugin is from before the contract's version 1.0, and has to be built again.
+    if format == 1 {
+        assert_contains(&cluster.fails("sbatch --wrap true"), "built for muster:plugin@0.1.0");
+        cluster.sh(&format!("muster plugin load {}", crate::plugins::file("admission")));
+    }
     shows(
-        "muster plugin list | awk '/^(faulty-admission|fifo|backfill) / { print $1, $5 }'",
+        "muster plugin list | awk '/^(faulty-admission|fifo|backfill) / && !seen[$1]++ { print $1, $5 }'",
         &["faulty-admission active", "fifo active", "backfill previous"],
     );
     has("muster plugin config faulty-admission", &[r#"fault="impossible""#]);

@@ -8,8 +8,12 @@ use muster_replica::Replica;
 use muster_wire::callers::{self, Visit};
 use muster_wire::leader::{Controllers, Reign, pass_on};
 use muster_wire::relay::Relay;
-use muster_wire::{FrameReader, FrameWriter, Opening, Peer, Reply, Request, Scope, ToNode, WireError, quic};
+use muster_wire::{
+    Credentials, FrameReader, FrameWriter, Opening, Pace, Peer, Reply, Request, Scope, ToNode, WireError,
+    quic,
+};
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
+use std::net::UdpSocket;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWrite};
@@ -107,18 +111,34 @@ async fn serve_client(
     Ok(())
 }
 
-pub async fn serve_hosts(endpoint: Endpoint, front: Arc<Front>) {
+/// A controller that is alone loads its state first, or the nodes' handshakes would take the time from that.
+pub async fn listen(
+    socket: UdpSocket,
+    pace: Pace,
+    credentials: Arc<Credentials>,
+    front: Arc<Front>,
+) -> Result<(), WireError> {
+    front.leading().await;
+    tokio::spawn(serve_hosts(quic::listen_on(socket, &credentials, pace)?, front));
+    Ok(())
+}
+
+async fn serve_hosts(endpoint: Endpoint, front: Arc<Front>) {
     let newcomers = Arc::new(Semaphore::new(MAX_NEWCOMERS));
     while let Some(incoming) = endpoint.accept().await {
         let (address, front, newcomers) = (incoming.remote_address(), front.clone(), newcomers.clone());
+        // What lasts only a moment is boxed, here and below, so that no host's task keeps room for it.
+        let handshake = Box::pin(incoming.into_future());
         tokio::spawn(async move {
             let served = async {
-                let connection = incoming.await?;
+                let connection = handshake.await?;
                 if let Ok(peer) = quic::peer(&connection) {
                     return serve_host(connection, peer.into(), front).await;
                 }
                 if let Ok(_place) = newcomers.try_acquire() {
-                    let _ = tokio::time::timeout(NEWCOMER_TIME, serve_newcomer(&connection, &front)).await;
+                    let _ =
+                        Box::pin(tokio::time::timeout(NEWCOMER_TIME, serve_newcomer(&connection, &front)))
+                            .await;
                 }
                 connection.close(0u32.into(), b"the controller is busy; try again");
                 Ok(())
@@ -152,8 +172,9 @@ async fn serve_host(connection: Connection, peer: Arc<Peer>, front: Arc<Front>) 
         front.once_leading().await?.host_keys.until_shut_out(&peer).await;
         Some(())
     };
-    let serve =
-        |writer, reader| serve_stream(writer, reader, connection.clone(), peer.clone(), front.clone());
+    let serve = |writer, reader| {
+        Box::pin(serve_stream(writer, reader, connection.clone(), peer.clone(), front.clone()))
+    };
     tokio::select! {
         biased;
         Some(()) = shut_out => {
@@ -183,7 +204,7 @@ async fn serve_stream(
     peer: Arc<Peer>,
     front: Arc<Front>,
 ) -> Result<(), WireError> {
-    reader.next_weight().await.map_err(|error| refuse_version(&connection, &peer.name, error))?;
+    reader.check_weight().await.map_err(|error| refuse_version(&connection, &peer.name, error))?;
     match reader.read().await? {
         Some(Opening::Relay { place, uid }) => muster_wire::relay::receive(place, uid, reader, writer).await,
         Some(Opening::Replication) => {
@@ -226,11 +247,14 @@ async fn serve_as_leader(
         _ if service.host_keys.shuts_out(&peer) => Ok(()),
         Opening::Renew => writer.send(&service.own.authority.certify(&peer)?).await,
         Opening::Session => {
-            let ended = crate::node_session::serve(writer, reader, &connection, &peer, &service).await;
-            service.users.nodes.leave(&peer.name, &connection);
-            let reason = ended.unwrap_or_else(|error| error.to_string());
-            tracing::info!("{} has left: {reason}", peer.name);
-            connection.close(0u32.into(), reason.as_bytes());
+            // In a task of its own, which is far smaller than one that could serve any request.
+            tokio::spawn(crate::node_session::serve(
+                writer.sparing(),
+                reader.sparing(),
+                connection,
+                peer,
+                service,
+            ));
             Ok(())
         }
         Opening::Forward { caller, request } => {

@@ -32,8 +32,8 @@ mod turns;
 mod worker;
 
 use hosts::Front;
-use muster_model::Timestamp;
 use muster_model::config::{Config, ConfigError};
+use muster_model::{Timestamp, hostlist};
 use muster_replica::{Leadership, Replica, ReplicaError};
 use muster_runtime::PluginError;
 use muster_store::{Store, StoreError};
@@ -194,16 +194,26 @@ async fn serve(
         .map_or_else(resolve, Ok)
         .map_err(failed(format!("cannot resolve {address}")))?;
     let socket = own.folder.join(SOCKET);
-    tokio::spawn(hosts::serve_hosts(quic::listen(bound, &credentials)?, front.clone()));
+    let listed =
+        config.nodes.iter().map(|group| hostlist::expand(&group.names).map_or(0, |names| names.len()));
+    let pace = Pace::for_nodes(listed.sum::<usize>().max(own.store.host_keys()?.len()));
+    let hosts = hosts::listen(quic::bind(bound)?, pace, credentials.clone(), front.clone());
     tokio::spawn(hosts::serve_local(local::bind(&socket).map_err(failed(socket.display()))?, front.clone()));
-    let leadership = match &replica {
-        Some(replica) => {
-            tracing::info!("{name} of {} is following at {address}", config.cluster);
-            Some(follow(&own, &config, replica, &front, credentials).await?)
-        }
-        None => None,
+    let lead = async {
+        let leadership = match &replica {
+            Some(replica) => {
+                tracing::info!("{name} of {} is following at {address}", config.cluster);
+                Some(follow(&own, &config, replica, &front, credentials).await?)
+            }
+            None => None,
+        };
+        leading::lead(own, leadership, &front).await
     };
-    leading::lead(own, leadership, &front).await
+    tokio::select! {
+        biased;
+        Err(error) = hosts => Err(error.into()),
+        ended = lead => ended,
+    }
 }
 
 /// Until this controller is elected, it keeps track of the others, and has their plugins compiled.

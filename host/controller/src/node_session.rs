@@ -5,10 +5,25 @@ use crate::requests::Service;
 use crate::sessions::SessionId;
 use muster_wire::{FrameReader, FrameWriter, FromNode, Peer, Scope, WireError};
 use quinn::{Connection, RecvStream, SendStream};
+use std::sync::Arc;
 use tokio::sync::mpsc;
 
-/// Gives the reason why it ended.
 pub async fn serve(
+    writer: FrameWriter<SendStream>,
+    reader: FrameReader<RecvStream>,
+    connection: Connection,
+    peer: Arc<Peer>,
+    service: Arc<Service>,
+) {
+    let ended = converse(writer, reader, &connection, &peer, &service).await;
+    service.users.nodes.leave(&peer.name, &connection);
+    let reason = ended.unwrap_or_else(|error| error.to_string());
+    tracing::info!("{} has left: {reason}", peer.name);
+    connection.close(0u32.into(), reason.as_bytes());
+}
+
+/// Gives the reason why it ended.
+async fn converse(
     mut writer: FrameWriter<SendStream>,
     mut reader: FrameReader<RecvStream>,
     connection: &Connection,

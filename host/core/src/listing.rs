@@ -14,18 +14,21 @@ use std::sync::Arc;
 const PREFETCHED_JOBS: usize = 32;
 /// A slice looks at this many jobs, which takes a millisecond or two.
 const SLICE_JOBS: usize = 12_000;
-/// How many jobs one that has to be unpacked counts for.
-const UNPACKING: usize = 32;
+/// How many jobs one that has to be unpacked counts for. It is more than it costs, since a listing of such
+/// jobs goes on for long, and others wait for each slice.
+const UNPACKING: usize = 100;
 
 /// A listing that is under way. Its slices are in rising order of id, and each is of one moment.
 pub struct Listing {
     filter: JobFilter,
     next: Option<JobId>,
+    /// As they were when each class was first met.
+    class_reasons: FxHashMap<u32, Option<Reason>>,
 }
 
 impl Listing {
     pub fn new(filter: JobFilter) -> Self {
-        Self { filter, next: Some(JobId(0)) }
+        Self { filter, next: Some(JobId(0)), class_reasons: FxHashMap::default() }
     }
 
     pub fn is_over(&self) -> bool {
@@ -107,16 +110,14 @@ impl Core {
     /// A waiting job that `takes` takes gets no row.
     fn slice_unless(
         &mut self,
-        Listing { filter, next }: &mut Listing,
+        Listing { filter, next, class_reasons }: &mut Listing,
         mut takes: impl FnMut(&Record, &Outlook) -> bool,
     ) -> Result<Vec<Row>, Refusal> {
         let Some(first) = next.take() else { return Ok(Vec::new()) };
         self.classes.follow(&mut self.cluster, &mut self.changes);
-        let mut class_reasons = FxHashMap::default();
         let mut row = |entry: &Entry, record: &Record, tasks| {
             let Record { job, spec, .. } = record;
-            let pending =
-                (job.state == JobState::Pending).then(|| self.outlook(entry, job, &mut class_reasons));
+            let pending = (job.state == JobState::Pending).then(|| self.outlook(entry, job, class_reasons));
             let is_taken = pending.as_ref().is_some_and(|outlook| takes(record, outlook));
             (!is_taken).then(|| Row { job: job.clone(), spec: spec.clone(), pending, tasks })
         };

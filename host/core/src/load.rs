@@ -125,6 +125,7 @@ impl Loading {
         if stands_alone && core.table.unsettled.remove(&id) {
             core.settle_job(id);
         }
+        core.table.sweep_if_newly_crowded();
     }
 
     pub fn finish(self) -> Core {

@@ -1,19 +1,15 @@
 //! What the planner is told, and what comes of its plans.
 
 use crate::Core;
-use crate::places::{Place, Places, Seat};
+use crate::places::Places;
 use muster_fit::{Class, IdMap};
 use muster_model::plan::{Change, Plan, Priorities, Queued, Scale, Start, Wait};
 use muster_model::*;
 use rustc_hash::FxHashMap;
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 /// With nothing queued, changes wait until there are this many.
 const MAX_IDLE_CHANGES: usize = 1024;
-/// A forecast replays the queue to new plugins. Of a queue that is longer than this, it takes only the front.
-const MAX_FORECAST_JOBS: usize = 20_000;
-const FRONT_JOBS: usize = 2000;
 
 #[derive(Default)]
 pub struct Queue {
@@ -127,9 +123,7 @@ impl Core {
         ranks.into_iter().for_each(|(group, rank)| self.queue.places.set_rank(group, rank));
         self.queue.scale = scale.unwrap_or(self.queue.scale);
         for (id, key) in keys {
-            let Some(entry) = self.table.jobs.get_mut(&id) else { continue };
-            entry.key = Some(key);
-            entry.queued.iter().for_each(|queued| self.queue.places.set_key(queued.class, entry.seat, key));
+            self.reseat(id, |entry| entry.key = Some(key));
         }
     }
 
@@ -138,34 +132,6 @@ impl Core {
         self.classes.follow(&mut self.cluster, &mut self.changes);
         self.members.tell(&mut self.changes);
         self.changes.iter().cloned().chain(as_changes(&self.queue.untold)).collect()
-    }
-
-    /// The jobs that a forecast covers, unless that is the whole queue.
-    pub fn front_of_queue(&self) -> Option<Vec<Queued>> {
-        let (last, precedence) =
-            ((Reverse(0), Reverse(i64::MIN), JobId(u32::MAX)), |class| Some(self.precedence(class)));
-        let front = (self.queue.len > MAX_FORECAST_JOBS)
-            .then(|| self.queue.places.before(last, FRONT_JOBS, precedence))?;
-        Some(front.1.into_iter().filter_map(|id| self.table[id].queued).collect())
-    }
-
-    /// Whether a forecast covers the job, which has at least this many ahead of it.
-    pub(crate) fn is_foreseeable(&self, place: Place, ahead: usize) -> bool {
-        let all_ahead = || self.queue.places.before(place, 0, |class| Some(self.precedence(class))).0;
-        self.queue.len <= MAX_FORECAST_JOBS || ahead < FRONT_JOBS && all_ahead() < FRONT_JOBS
-    }
-
-    pub(crate) fn place(&self, id: JobId) -> Option<Place> {
-        let queued = self.table[id].queued?;
-        Some(self.queue.places.place(self.precedence(queued.class), &self.seat(&queued)))
-    }
-
-    fn precedence(&self, class: u32) -> u32 {
-        self.classes.get(class).class.precedence
-    }
-
-    fn seat(&self, &Queued { job, group, .. }: &Queued) -> Seat {
-        Seat { key: self.table[job].key.unwrap_or(i64::MIN), job, group }
     }
 
     pub fn set_estimates(&mut self, starts: FxHashMap<JobId, Timestamp>) {
@@ -200,17 +166,10 @@ impl Core {
     }
 
     pub(crate) fn set_queued(&mut self, id: JobId, queued: Option<Queued>) {
-        let old = std::mem::replace(&mut self.table[id].queued, queued);
+        let old = self.table[id].queued;
         if old != queued {
             self.queue.len = self.queue.len + usize::from(queued.is_some()) - usize::from(old.is_some());
-            let seat = self.table[id].seat;
-            if let Some(moved) = old.and_then(|old| self.queue.places.remove(old.class, seat)) {
-                self.table[moved].seat = seat;
-            }
-            if let Some(queued) = &queued {
-                let seat = self.seat(queued);
-                self.table[id].seat = self.queue.places.add(queued.class, seat);
-            }
+            self.reseat(id, |entry| entry.queued = queued);
             self.queue.untold.insert(id.0, queued);
             self.queue.echoes = None;
         }

@@ -1,11 +1,11 @@
 //! Keeps a job that only waits, or has finished, in a tenth of the memory.
 
+use crate::interner::Interner;
 use muster_model::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::collections::HashSet;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
@@ -68,9 +68,8 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> T {
 
 impl Packed {
     fn unpack(&self) -> Record {
-        let (owner, filled, mut request): (User, _, JobRequest) = decode(&self.habit);
-        let (plain, job, script, environment, key, replaced, rest): (_, Option<Job>, _, _, _, _, _) =
-            decode(&self.own);
+        let (owner, script, environment, filled, mut request): (_, _, _, _, JobRequest) = decode(&self.habit);
+        let (plain, job, key, replaced, rest): (_, Option<Job>, _, _, _) = decode(&self.own);
         request.overlay(rest);
         let job = job.unwrap_or_else(|| plain_job(plain));
         Record {
@@ -83,7 +82,7 @@ impl Packed {
 
 #[derive(Default)]
 pub struct Packer {
-    habits: HashSet<Arc<[u8]>>,
+    habits: Interner<[u8]>,
     buffer: Vec<u8>,
 }
 
@@ -108,18 +107,13 @@ impl Packer {
         let plain = (job.id, job.spec, job.submit, job.eligible, (nodes, tasks, cpus, memory_mib));
         let more = Some(job).filter(|job| ***job != plain_job(plain));
         let rest = spec.request.numbered(|field| !is_habit(field));
-        let own = encode(&mut self.buffer, &(plain, more, script, environment, key, replaced, rest))?.into();
+        let own = encode(&mut self.buffer, &(plain, more, key, replaced, rest))?.into();
 
-        let habit = encode(&mut self.buffer, &(&spec.owner, filled, spec.request.numbered(is_habit)))?;
-        let habit = self.habits.get(habit).cloned().unwrap_or_else(|| {
-            if self.habits.len() == self.habits.capacity() {
-                self.habits.retain(|habit| Arc::strong_count(habit) > 1);
-                self.habits.reserve(self.habits.len());
-            }
-            let habit = Arc::from(habit);
-            self.habits.insert(Arc::clone(&habit));
-            habit
-        });
+        let habit = encode(
+            &mut self.buffer,
+            &(&spec.owner, script, environment, filled, spec.request.numbered(is_habit)),
+        )?;
+        let habit = self.habits.share(habit, || habit.into());
         Some(Packed { uid: spec.owner.uid, state: job.state, habit, own })
     }
 }

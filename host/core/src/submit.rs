@@ -81,6 +81,8 @@ impl Core {
         } else {
             let sizes = resolved.sizes.clone();
             let id = self.enter(job, &sizes);
+            // Settling would only work it out again. It does so for a job that is patient.
+            self.table[id].class = Some(self.classes.share(class));
             self.set_dependencies(id, dependencies, past);
             self.settle();
             Answer::Queued(id)

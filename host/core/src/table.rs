@@ -1,6 +1,7 @@
 //! The jobs in memory, what they share, and which of them changed.
 
 use crate::accounts::Counted;
+use crate::classes::Line;
 use crate::runs::Run;
 use crate::stowage::{Packer, Record, Stowable};
 use muster_fit::IdMap;
@@ -8,13 +9,13 @@ use muster_model::plan::Queued;
 use muster_model::record::{ArraySummary, Write};
 use muster_model::*;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::BuildHasher;
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 use std::sync::Arc;
 
 /// With more jobs in memory, they are packed. Up to here that would save too little to be worth the time.
-const MAX_WHOLE_JOBS: usize = 200_000;
+const MAX_WHOLE_JOBS: usize = 128_000;
 /// How many jobs each commit looks at, beyond its own, to pack those that were unpacked to be read.
 const SWEPT_JOBS: usize = 16;
 
@@ -30,8 +31,8 @@ pub struct Entry {
     pub group: Option<u32>,
     pub counted: Option<Box<Counted>>,
     pub queued: Option<Queued>,
-    /// While it is queued, its position among the places of its class.
-    pub seat: u32,
+    /// Where it is seated, while it is queued and has a key.
+    pub line: Option<Arc<Line>>,
     /// From the priority plugin.
     pub key: Option<i64>,
     pub timer: Option<Timestamp>,
@@ -107,7 +108,7 @@ pub struct Table {
     /// How many of those each user has.
     pub unfinished: FxHashMap<u32, u32>,
     /// The submissions in memory, by owner and key, each with its job and its number of records.
-    keys: BTreeMap<SubmissionKey, (JobId, u32)>,
+    keys: HashMap<SubmissionKey, (JobId, u32)>,
     /// How many unfinished records of an array name each spec. No other job shares its own.
     spec_users: FxHashMap<SpecId, u32>,
     /// How many jobs in memory name each script and environment.
@@ -157,7 +158,7 @@ impl Table {
             group: None,
             counted: None,
             queued: None,
-            seat: 0,
+            line: None,
             key: None,
             timer: None,
             run: None,
@@ -252,16 +253,31 @@ impl Table {
     }
 
     pub fn save(&mut self, writes: &mut Vec<Write>) {
-        let swept = self.jobs.iter_from(self.next_swept).take(SWEPT_JOBS + self.unsaved.len());
-        let swept: Vec<JobId> = swept.take_while(|_| self.is_crowded()).map(|(id, _)| id).collect();
+        let saved = self.unsaved.len();
         for id in std::mem::take(&mut self.unsaved) {
             let unfinished =
                 self.jobs.get(&id).map(|entry| &entry.job).filter(|job| !job.state.is_finished());
             writes.push(Write::Job(id, unfinished.cloned()));
             self.stow(id);
         }
-        self.next_swept = swept.last().map_or(JobId(0), |last| JobId(last.0.wrapping_add(1)));
-        swept.into_iter().for_each(|id| self.stow(id));
+        self.sweep(SWEPT_JOBS + saved);
+    }
+
+    /// Packs the next few jobs in turn.
+    pub fn sweep(&mut self, count: usize) {
+        if self.is_crowded() {
+            let swept: Vec<JobId> =
+                self.jobs.iter_from(self.next_swept).take(count).map(|(id, _)| id).collect();
+            self.next_swept = swept.last().map_or(JobId(0), |last| JobId(last.0.wrapping_add(1)));
+            swept.into_iter().for_each(|id| self.stow(id));
+        }
+    }
+
+    /// Packs those that came before there were too many.
+    pub fn sweep_if_newly_crowded(&mut self) {
+        if self.jobs.0.len() == MAX_WHOLE_JOBS + 1 {
+            self.sweep(usize::MAX);
+        }
     }
 
     /// Packs a job that nothing is about to read, if memory calls for that.

@@ -151,7 +151,7 @@ impl Credentials {
     }
 }
 
-/// Not rcgen's default of P-384, which ring has no fast code for: it makes a handshake ten times as dear.
+/// Not rcgen's default of P-384, for which ring has no fast code.
 pub(crate) fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
     rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
@@ -160,6 +160,12 @@ pub(crate) fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
 #[allow(deprecated)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Between hosts. Given a choice, rustls's server takes P-384, whatever the order.
+pub(crate) fn cluster_provider() -> Arc<CryptoProvider> {
+    let kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    Arc::new(CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(provider()) })
 }
 
 pub(crate) fn unfit<E: fmt::Display>(path: &Path) -> impl Fn(E) -> WireError {

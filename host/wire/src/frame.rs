@@ -18,6 +18,8 @@ pub const MAX_WEIGHT: usize = 4 * MAX_FRAME_BYTES;
 
 const HEADER_BYTES: usize = 5;
 const READ_BYTES: usize = 8 << 10;
+/// For a stream that is one of thousands, and mostly idle.
+const SPARING_BYTES: usize = 512;
 /// A buffer that grew past this for one large message is given back afterwards.
 const IDLE_BUFFER_BYTES: usize = 1 << 20;
 
@@ -62,11 +64,11 @@ impl Framing {
     }
 
     pub fn reader<R>(self, reader: R) -> FrameReader<R> {
-        FrameReader { framing: self, reader, buffer: BytesMut::new() }
+        FrameReader { framing: self, reader, buffer: BytesMut::new(), first_read: READ_BYTES }
     }
 
     pub fn writer<W>(self, writer: W) -> FrameWriter<W> {
-        FrameWriter { framing: self, writer, buffer: Vec::new(), written: 0 }
+        FrameWriter { framing: self, writer, buffer: Vec::new(), written: 0, kept: IDLE_BUFFER_BYTES }
     }
 }
 
@@ -79,11 +81,17 @@ pub struct FrameReader<R> {
     framing: Framing,
     reader: R,
     buffer: BytesMut,
+    first_read: usize,
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub fn new(reader: R) -> Self {
         Framing::CLUSTER.reader(reader)
+    }
+
+    /// It keeps next to no memory between messages.
+    pub fn sparing(self) -> Self {
+        Self { buffer: BytesMut::from(&self.buffer[..]), first_read: SPARING_BYTES, ..self }
     }
 
     /// The next message, or None if the stream ended between two. Cancelling it loses nothing.
@@ -94,6 +102,14 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     /// The length of the next message, which is left to be read.
     pub async fn next_length(&mut self) -> Result<Option<usize>, WireError> {
         self.read_until(|reader| reader.framing.length(&reader.buffer)).await
+    }
+
+    /// Fails if the next message would take too much memory. It is left to be read.
+    pub async fn check_weight(&mut self) -> Result<(), WireError> {
+        match self.next_length().await? {
+            Some(length) if Weight::at_most(length) > MAX_WEIGHT => self.next_weight().await.map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// About how much memory the next message will take. It is left to be read.
@@ -112,7 +128,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             if let Some(message) = find(self)? {
                 return Ok(Some(message));
             }
-            self.buffer.reserve(READ_BYTES);
+            self.buffer.reserve(if self.buffer.is_empty() { self.first_read } else { READ_BYTES });
             if self.reader.read_buf(&mut self.buffer).await? == 0 {
                 return if self.buffer.is_empty() { Ok(None) } else { Err(WireError::Truncated) };
             }
@@ -123,7 +139,9 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub fn buffered<T: DeserializeOwned>(&mut self) -> Result<Option<T>, WireError> {
         let Some((message, size)) = self.framing.decode(&self.buffer)? else { return Ok(None) };
         self.buffer.advance(size);
-        if size > IDLE_BUFFER_BYTES {
+        if size > IDLE_BUFFER_BYTES
+            || self.buffer.is_empty() && size > self.first_read && self.first_read == SPARING_BYTES
+        {
             self.buffer = BytesMut::from(&self.buffer[..]);
         }
         Ok(Some(message))
@@ -140,11 +158,17 @@ pub struct FrameWriter<W> {
     writer: W,
     buffer: Vec<u8>,
     written: usize,
+    kept: usize,
 }
 
 impl<W: AsyncWrite + Unpin> FrameWriter<W> {
     pub fn new(writer: W) -> Self {
         Framing::CLUSTER.writer(writer)
+    }
+
+    /// It keeps next to no memory between flushes.
+    pub fn sparing(self) -> Self {
+        Self { kept: 0, ..self }
     }
 
     /// Queues a message for the next flush.
@@ -167,7 +191,7 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
         }
         self.written = 0;
         self.buffer.clear();
-        self.buffer.shrink_to(IDLE_BUFFER_BYTES);
+        self.buffer.shrink_to(self.kept);
         Ok(self.writer.flush().await?)
     }
 

@@ -1,7 +1,8 @@
 //! QUIC between hosts, with a certificate on both sides.
 
-use crate::credentials::{Shown, provider};
+use crate::credentials::{Shown, cluster_provider};
 use crate::{Credentials, FrameReader, FrameWriter, Pace, Peer, Scope, WireError};
+use nix::sys::socket::{setsockopt, sockopt};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
     Connection, Endpoint, EndpointConfig, RecvStream, SendStream, TokioRuntime, TransportConfig, VarInt,
@@ -21,6 +22,8 @@ use std::time::Duration;
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 /// quinn's default suits the internet, and would wait a second to repeat a lost handshake.
 const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(20);
+/// The usual 208 KiB overflow when thousands of nodes speak at once.
+const SOCKET_BYTES: usize = 4 << 20;
 /// All that a peer may have unread, until it is known to have a certificate.
 const FIRST_WINDOW: u32 = 64 << 10;
 const FIRST_STREAMS: u32 = 16;
@@ -36,12 +39,19 @@ impl ResolvesServerCert for Shown {
 /// Serves hosts whose certificates come from the same authority. A controller also hears hosts that
 /// have none, so that they can join. It needs a tokio runtime.
 pub fn listen(address: SocketAddr, credentials: &Credentials) -> Result<Endpoint, WireError> {
+    listen_on(bind(address)?, credentials, Pace::default())
+}
+
+/// The same on a socket that is bound already, for as many hosts as keep this pace.
+pub fn listen_on(socket: UdpSocket, credentials: &Credentials, pace: Pace) -> Result<Endpoint, WireError> {
+    // The kernel grants no more than net.core.rmem_max.
+    setsockopt(&socket, sockopt::RcvBuf, &SOCKET_BYTES).map_err(io::Error::from)?;
     let mut verifier =
-        WebPkiClientVerifier::builder_with_provider(roots(&credentials.authority)?, provider());
+        WebPkiClientVerifier::builder_with_provider(roots(&credentials.authority)?, cluster_provider());
     if credentials.holder().scope == Scope::Controller {
         verifier = verifier.allow_unauthenticated();
     }
-    let mut tls = rustls::ServerConfig::builder_with_provider(provider())
+    let mut tls = rustls::ServerConfig::builder_with_provider(cluster_provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(tls_error)?
         .with_client_cert_verifier(verifier.build().map_err(tls_error)?)
@@ -53,8 +63,10 @@ pub fn listen(address: SocketAddr, credentials: &Credentials) -> Result<Endpoint
         quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).map_err(tls_error)?));
     let mut transport = transport();
     transport.max_concurrent_bidi_streams(FIRST_STREAMS.into()).receive_window(FIRST_WINDOW.into());
+    // It saves system calls, but every connection then keeps a buffer of ten packets.
+    transport.enable_segmentation_offload(pace == Pace::default());
     server.transport_config(Arc::new(transport));
-    Ok(Endpoint::new(lasting_config(credentials), Some(server), bind(address)?, Arc::new(TokioRuntime))?)
+    Ok(Endpoint::new(lasting_config(credentials), Some(server), socket, Arc::new(TokioRuntime))?)
 }
 
 /// Runs `serve` in a task of its own for each stream that a trusted peer opens, until the connection ends.
@@ -106,7 +118,7 @@ pub(crate) async fn dial_as_newcomer(
 }
 
 fn client_tls() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, WireError> {
-    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = ClientConfig::builder_with_provider(cluster_provider());
     builder.with_protocol_versions(&[&rustls::version::TLS13]).map_err(tls_error)
 }
 
@@ -197,7 +209,7 @@ fn transport() -> TransportConfig {
     transport
 }
 
-fn bind(address: SocketAddr) -> Result<UdpSocket, WireError> {
+pub fn bind(address: SocketAddr) -> Result<UdpSocket, WireError> {
     UdpSocket::bind(address).map_err(|cause| WireError::Bind { address, cause })
 }
 

@@ -9,6 +9,13 @@ const CONTAINER_BYTES: usize = 512;
 
 pub struct Weight(pub usize);
 
+impl Weight {
+    /// Of a message of this length.
+    pub fn at_most(bytes: usize) -> usize {
+        bytes * CONTAINER_BYTES
+    }
+}
+
 impl<'de> Deserialize<'de> for Weight {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self(VALUE_BYTES))

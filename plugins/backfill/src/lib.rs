@@ -99,7 +99,13 @@ impl Scheduler for Backfill {
             pass.wait(&job, reason, forecast.as_ref().map(|forecast| forecast.start));
             if let Some(forecast) = forecast {
                 for line in lines(&job, pass, licensed).collect::<BTreeSet<_>>() {
-                    *bookings.entry(line).or_default() += 1;
+                    let count = bookings.entry(line).or_default();
+                    *count += 1;
+                    if let Line::Partition(partition) = line
+                        && (*count >= self.depth || pass.is_spent())
+                    {
+                        pass.pass_over(partition);
+                    }
                 }
                 pass.book(&job, &forecast);
                 self.booked.insert(job.id);

@@ -59,6 +59,12 @@ impl NodeSet {
         Self::from_words(self.0.iter().zip(&other.0).map(|(a, b)| a & b).collect())
     }
 
+    pub fn union(mut self, other: &Self) -> Self {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        self.0.iter_mut().zip(&other.0).for_each(|(a, b)| *a |= b);
+        self
+    }
+
     pub fn intersects(&self, other: &Self) -> bool {
         self.0.iter().zip(&other.0).any(|(a, b)| a & b != 0)
     }

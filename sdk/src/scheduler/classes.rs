@@ -11,6 +11,8 @@ type Refusal = Rc<Cell<(u64, u32)>>;
 #[derive(Clone)]
 pub struct Known {
     pub class: Rc<Class>,
+    /// If that is its only one, and nodes are all that it can wait for.
+    pub plain_partition: Option<u32>,
     time_limit: u32,
     refusal: Refusal,
 }
@@ -48,7 +50,13 @@ impl Classes {
         // The parts of a heterogeneous job keep what they have beyond the shortest.
         timeless.iter_mut().flatten().for_each(|shape| shape.time_limit -= time_limit);
         let refusal = self.refusals.entry(timeless).or_default().clone();
-        self.by_id.insert(id, Known { class: Rc::new(class), time_limit, refusal });
+        let shapes = || class.choices.iter().flatten();
+        let is_plain = |shape: &Shape| shape.least_counts().next().is_none() && shape.reservation.is_none();
+        let plain_partition = shapes()
+            .next()
+            .map(|first| first.partition)
+            .filter(|&partition| shapes().all(|shape| shape.partition == partition && is_plain(shape)));
+        self.by_id.insert(id, Known { class: Rc::new(class), plain_partition, time_limit, refusal });
     }
 
     pub fn remove(&mut self, id: u32) {

@@ -53,6 +53,7 @@ pub struct Pass<'a> {
     proposed: Vec<Key>,
     /// The jobs that this pass has preempted.
     evicted: Vec<u32>,
+    passed_over: Vec<u32>,
 }
 
 impl<'a> Pass<'a> {
@@ -62,8 +63,8 @@ impl<'a> Pass<'a> {
         cluster.queue.rerank();
         let plan =
             wit::Plan { starts: Vec::new(), preemptions: Vec::new(), waits: Vec::new(), complete: false };
-        let (dequeued, proposed, evicted) = Default::default();
-        Self { cluster, cursor: Bound::Unbounded, plan, dequeued, proposed, evicted }
+        let (dequeued, proposed, evicted, passed_over) = Default::default();
+        Self { cluster, cursor: Bound::Unbounded, plan, dequeued, proposed, evicted, passed_over }
     }
 
     pub fn now(&self) -> u64 {
@@ -80,10 +81,25 @@ impl<'a> Pass<'a> {
         if self.plan.starts.len() >= MAX_STARTS {
             return None;
         }
-        let (head @ (_, (_, id)), class) = self.cluster.queue.head_from(self.cursor)?;
+        let Cluster { queue, classes, prey, passes, .. } = &*self.cluster;
+        let is_passed_over = |known: &Known| {
+            known.plain_partition.is_some_and(|partition| self.passed_over.contains(&partition))
+                && known.is_ruled_out(*passes)
+                && prey.is_empty()
+        };
+        let mut heads =
+            queue.heads_from(self.cursor).filter_map(|(head, class)| Some((head, classes.get(class)?)));
+        let (head @ (_, (_, id)), known) = heads.find(|(_, known)| !is_passed_over(known))?;
         self.cursor = Bound::Excluded(head);
-        let known = self.cluster.classes.get(class)?.clone();
-        Some(Candidate { id, class: known.class.clone(), known })
+        Some(Candidate { id, class: known.class.clone(), known: known.clone() })
+    }
+
+    /// Says that nothing more will be booked in a partition. [`Self::next_job`] may then leave out those of its
+    /// jobs that can neither start nor preempt, and wait for nothing but nodes.
+    pub fn pass_over(&mut self, partition: u32) {
+        if !self.passed_over.contains(&partition) {
+            self.passed_over.push(partition);
+        }
     }
 
     /// Where the job could start now, within its limits and clear of reservations and bookings.

@@ -116,7 +116,7 @@ impl Queue {
         self.is_stale |= old.unwrap_or(0) != precedence && self.lines.contains_key(&class);
     }
 
-    /// Must come before [`Self::head_from`].
+    /// Must come before [`Self::heads_from`].
     pub fn rerank(&mut self) {
         if !std::mem::take(&mut self.is_stale) {
             return;
@@ -133,9 +133,9 @@ impl Queue {
         self.jobs.get(job).copied()
     }
 
-    /// The first job from `start` on that leads its class, and that class.
-    pub fn head_from(&self, start: Bound<Head>) -> Option<(Head, u32)> {
-        self.heads.range((start, Bound::Unbounded)).next().map(|(&head, &class)| (head, class))
+    /// The jobs from `start` on that lead their classes, each with its class.
+    pub fn heads_from(&self, start: Bound<Head>) -> impl Iterator<Item = (Head, u32)> {
+        self.heads.range((start, Bound::Unbounded)).map(|(&head, &class)| (head, class))
     }
 
     fn position(&mut self, group: u32) -> u32 {

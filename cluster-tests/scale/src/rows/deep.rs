@@ -41,7 +41,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let ended = turnover(&nodes, &mut random, samples).await?;
     ids.retain(|id| !ended.contains(id));
     until_quiet(&nodes).await?;
-    commands(&site, &mut ids, &mut random, samples)?;
+    without_sockets(|| commands(&site, &mut ids, &mut random, samples))?;
     row("deep: memory at its peak", site.memory_mib("VmHWM")?, "MiB", Target::Under(1536.0));
 
     site.kill()?;
@@ -98,6 +98,19 @@ fn sbatch(site: &Site, random: &mut Rng) -> Result<(Duration, JobId)> {
     let request = [format!("--ntasks={}", random.u32(1..=64)), format!("--time={}", random.u32(10..=600))];
     let (took, id) = timed(site.command("sbatch")?.args(request).args(["--parsable", "--wrap=true"]))?;
     Ok((took, JobId(id.trim().parse()?)))
+}
+
+/// On a thread that has none of the nodes' sockets, which each process would take milliseconds to inherit and close.
+fn without_sockets(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    let apart = || {
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_FILES)?;
+        let open = std::fs::read_dir("/proc/thread-self/fd")?.flatten();
+        let open: Vec<i32> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        open.into_iter().filter(|&file| file > 2).for_each(|file| _ = nix::unistd::close(file));
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(apart).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Times each command as a process, while another user lists the whole queue over and over.

@@ -6,7 +6,8 @@ mod needs;
 mod shapes;
 
 use crate::cluster::Cluster;
-use muster_fit::Class;
+use crate::interner::Interner;
+use muster_fit::{Class, NodeSet};
 use muster_model::plan::Change;
 use muster_model::{Refusal, Size};
 use rustc_hash::FxHashMap;
@@ -33,7 +34,22 @@ pub struct Resolved {
     pub problem: Option<Refusal>,
 }
 
+/// The jobs that could use these nodes, and have this precedence.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub nodes: NodeSet,
+    pub precedence: u32,
+}
+
+fn line_of(class: &Class, lines: &mut Interner<Line>) -> Arc<Line> {
+    let nodes =
+        class.choices.iter().flatten().fold(NodeSet::default(), |all, shape| all.union(&shape.eligible));
+    let line = Line { nodes, precedence: class.precedence };
+    lines.share(&line, || line.clone().into())
+}
+
 struct Entry {
+    line: Arc<Line>,
     parts: Arc<[Needs]>,
     resolved: Resolved,
     holders: u32,
@@ -46,11 +62,18 @@ pub struct Classes {
     ids: HashMap<Arc<[Needs]>, u32>,
     entries: FxHashMap<u32, Entry>,
     last_id: u32,
+    lines: Interner<Line>,
+    /// Whether a class has gone to another line since its jobs were seated.
+    pub have_moved: bool,
 }
 
 impl Classes {
     pub fn get(&self, id: u32) -> &Resolved {
         &self.entries[&id].resolved
+    }
+
+    pub fn line(&self, id: u32) -> Option<&Arc<Line>> {
+        Some(&self.entries.get(&id)?.line)
     }
 
     /// Each call needs a [`Self::release`].
@@ -60,7 +83,8 @@ impl Classes {
             self.last_id += 1;
             let resolved = shapes::resolve(parts, cluster);
             changes.push(Change::Class { id: self.last_id, class: resolved.class.clone() });
-            self.entries.insert(self.last_id, Entry { parts: parts.clone(), resolved, holders: 0 });
+            let line = line_of(&resolved.class, &mut self.lines);
+            self.entries.insert(self.last_id, Entry { line, parts: parts.clone(), resolved, holders: 0 });
             self.last_id
         });
         self.share(id)
@@ -92,7 +116,9 @@ impl Classes {
             let resolved = shapes::resolve(&entry.parts, cluster);
             if resolved != entry.resolved {
                 changes.push(Change::Class { id, class: resolved.class.clone() });
-                entry.resolved = resolved;
+                let line = line_of(&resolved.class, &mut self.lines);
+                self.have_moved |= !Arc::ptr_eq(&line, &entry.line);
+                (entry.resolved, entry.line) = (resolved, line);
             }
         }
     }

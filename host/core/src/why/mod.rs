@@ -5,9 +5,10 @@ mod variants;
 
 use crate::Core;
 use crate::accounts::{scaled, words};
+use crate::classes::Line;
 use crate::places::Place;
 use crate::table::Entry;
-use muster_fit::{Class, NodeSet};
+use muster_fit::Class;
 use muster_model::*;
 use rustc_hash::FxHashMap;
 
@@ -174,13 +175,11 @@ impl Core {
 
     /// The queued jobs that go before this one, and could use a node that it could.
     fn list_ahead(&self, own: Place, why: &mut Why) {
-        let shapes = |class| self.classes.get(class).class.choices.iter().flatten();
-        let own_shapes = self.table[why.job.id].queued.into_iter().flat_map(|queued| shapes(queued.class));
-        let nodes: NodeSet = own_shapes.flat_map(|shape| shape.eligible.iter()).collect();
-        let rival = |class| {
-            let is_rival = shapes(class).any(|shape| shape.eligible.intersects(&nodes));
-            is_rival.then(|| self.classes.get(class).class.precedence)
+        let Some(line) = self.table[why.job.id].queued.and_then(|queued| self.classes.line(queued.class))
+        else {
+            return;
         };
+        let rival = |other: &Line| other.nodes.intersects(&line.nodes);
         let ((ahead, first), mut reasons) =
             (self.queue.places.before(own, MAX_LISTED, rival), FxHashMap::default());
         why.ahead = ahead as u64;

@@ -27,6 +27,10 @@ fn a_refusal_names_the_request_the_limit_and_what_would_fit() {
             "the job asks for 5 GPUs on one node; partition gpu has at most 4 (g1).",
         ),
         (
+            JobRequest { tasks: Some(1000), ..request() },
+            "the job asks for 1000 CPUs; partition cpu has 12 in all.",
+        ),
+        (
             JobRequest { gres: gpus(1), ..request() },
             "the job asks for 1 GPU on one node; partition cpu has none.\nIt would fit in partition gpu.",
         ),
