@@ -51,9 +51,11 @@ fn large_values_stay_out_of_the_files_that_sled_never_syncs_and_leave_nothing_be
     for blob in &blobs {
         store.commit(vec![Write::Blob(Digest::of(blob), Some(blob.clone()))]).unwrap();
     }
+    store.sync().unwrap();
     assert!(blobs.iter().all(|blob| store.blob(Digest::of(blob)).unwrap() == blob));
     assert_eq!(std::fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
     store.commit(blobs.iter().map(|blob| Write::Blob(Digest::of(blob), None)).collect()).unwrap();
+    store.sync().unwrap();
     assert_eq!(store.0.keys(Kind::Piece).count(), 0);
 }
 
