@@ -35,6 +35,7 @@ enum Bench {
     History,
     Churn,
     Real,
+    Survey,
 }
 
 impl Options {
@@ -73,6 +74,7 @@ fn main() -> Result<()> {
                     Bench::History => rows::history::run(&options).await,
                     Bench::Churn => rows::flow::churn(&options).await,
                     Bench::Real => rows::real::run(&options),
+                    Bench::Survey => rows::survey::run(&options).await,
                 }
             },
         )?;

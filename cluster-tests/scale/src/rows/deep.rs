@@ -59,7 +59,7 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-async fn until_quiet(nodes: &Nodes) -> Result<()> {
+pub async fn until_quiet(nodes: &Nodes) -> Result<()> {
     let began = Instant::now();
     until("no more jobs start", async || {
         Ok(nodes.seen.lock().launches.last().map_or(began, |last| last.2.max(began)).elapsed() > QUIET)
@@ -101,7 +101,7 @@ fn sbatch(site: &Site, random: &mut Rng) -> Result<(Duration, JobId)> {
 }
 
 /// On a thread that has none of the nodes' sockets, which each process would take milliseconds to inherit and close.
-fn without_sockets(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+pub fn without_sockets(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     let apart = || {
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_FILES)?;
         let open = std::fs::read_dir("/proc/thread-self/fd")?.flatten();

@@ -5,6 +5,7 @@ pub mod flow;
 pub mod history;
 pub mod idle;
 pub mod real;
+pub mod survey;
 
 use crate::login::Login;
 use crate::nodes::{Jobs, Nodes};
