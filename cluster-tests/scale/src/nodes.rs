@@ -116,7 +116,8 @@ impl Node {
                 self.seen.lock().registered -= usize::from(has_registered);
                 connection.close(0u32.into(), b"the node hung up");
             }
-            tokio::time::sleep(REDIAL_PAUSE).await;
+            let stagger = if controllers.pace == pace { pace.stagger() } else { Duration::ZERO };
+            tokio::time::sleep(REDIAL_PAUSE + stagger).await;
         }
     }
 
@@ -158,6 +159,8 @@ impl Node {
                     }
                 }
                 Some(job) = self.to_end.recv() => self.report(RunId { job, attempt: 0 }, exited(), &mut reports),
+                // A question about plugins, of which it has none.
+                Ok(_) = connection.accept_bi() => {}
                 _ = status.tick() => {
                     writer.push(&FromNode::Status { hardware: hardware.clone().into(), system: system.clone().into() })?
                 }

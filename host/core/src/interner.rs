@@ -1,15 +1,14 @@
 //! One allocation for all values that are equal.
 
-use std::collections::HashSet;
+use ahash::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
-/// With the default hasher, since users choose the values.
 pub struct Interner<T: ?Sized>(HashSet<Arc<T>>);
 
 impl<T: ?Sized> Default for Interner<T> {
     fn default() -> Self {
-        Self(HashSet::new())
+        Self(HashSet::default())
     }
 }
 

@@ -3,11 +3,11 @@
 use crate::Core;
 use crate::accounts::{Book, Members};
 use crate::cluster::Cluster;
+use ahash::HashSet;
 use muster_model::config::Config;
 use muster_model::record::{ArraySummary, NodeRecord, Stored, StoredJob, Write};
 use muster_model::*;
 use rustc_hash::FxHashMap;
-use std::collections::HashSet;
 use std::sync::Arc;
 
 /// A core that is still being given its jobs.

@@ -28,6 +28,17 @@ impl Pace {
         Duration::from_secs(self.0.clamp(1, LONGEST_SECONDS).into())
     }
 
+    /// quinn's default suits the internet, and would wait a second to repeat a lost handshake. In a crowd, though,
+    /// a handshake is more likely to be waiting than lost, and repeats would only add to the wait.
+    pub(crate) fn first_round_trip(self) -> Duration {
+        Duration::from_millis(20) + (self.keep_alive() - Duration::from_secs(1)) / 8
+    }
+
+    /// How long to wait before dialling a controller that was lost, so that the nodes do not all come at once.
+    pub fn stagger(self) -> Duration {
+        (self.keep_alive() - Duration::from_secs(1)).mul_f64(1.5 * fastrand::f64())
+    }
+
     /// QUIC waits ever longer between tries, so a fresh start finds a host that has come back sooner. In a
     /// crowd, though, it would throw away a handshake that was only waiting its turn.
     pub(crate) fn dial_patience(self) -> Duration {

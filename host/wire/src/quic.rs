@@ -20,8 +20,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const IDLE_TIMEOUT_MS: u32 = 15_000;
-/// quinn's default suits the internet, and would wait a second to repeat a lost handshake.
-const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(20);
 /// The usual 208 KiB overflow when thousands of nodes speak at once.
 const SOCKET_BYTES: usize = 4 << 20;
 /// All that a peer may have unread, until it is known to have a certificate.
@@ -61,7 +59,7 @@ pub fn listen_on(socket: UdpSocket, credentials: &Credentials, pace: Pace) -> Re
     tls.alpn_protocols = protocols();
     let mut server =
         quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).map_err(tls_error)?));
-    let mut transport = transport();
+    let mut transport = transport(pace);
     transport.max_concurrent_bidi_streams(FIRST_STREAMS.into()).receive_window(FIRST_WINDOW.into());
     // It saves system calls, but every connection then keeps a buffer of ten packets.
     transport.enable_segmentation_offload(pace == Pace::default());
@@ -130,7 +128,7 @@ async fn dial_with(
 ) -> Result<Connection, WireError> {
     tls.alpn_protocols = protocols();
     let mut client = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(tls_error)?));
-    let mut transport = transport();
+    let mut transport = transport(pace);
     transport.keep_alive_interval(Some(pace.keep_alive()));
     client.transport_config(Arc::new(transport));
     let mut failure = WireError::Io(io::Error::other("the name has no address"));
@@ -195,7 +193,7 @@ fn lasting_config(credentials: &Credentials) -> EndpointConfig {
     config
 }
 
-fn transport() -> TransportConfig {
+fn transport(pace: Pace) -> TransportConfig {
     let mut transport = TransportConfig::default();
     // A launch is a few packets, and their acknowledgement can go with the reply.
     let mut acks = quinn::AckFrequencyConfig::default();
@@ -203,7 +201,7 @@ fn transport() -> TransportConfig {
     transport
         .ack_frequency_config(Some(acks))
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
-        .initial_rtt(INITIAL_ROUND_TRIP)
+        .initial_rtt(pace.first_round_trip())
         .max_concurrent_uni_streams(0u32.into())
         .datagram_receive_buffer_size(None);
     transport

@@ -45,7 +45,7 @@ pub struct Book {
     pub counters: FxHashMap<u32, Counter>,
     /// What finished runs have used of each budget.
     pub spent: HashMap<Rule, u64>,
-    group_ids: HashMap<GroupKey, u32>,
+    group_ids: ahash::HashMap<GroupKey, u32>,
     counter_ids: HashMap<Rule, u32>,
     /// Groups that stand alike share one, and so share their classes.
     standings: HashSet<Arc<Standing>>,

@@ -7,11 +7,11 @@ mod shapes;
 
 use crate::cluster::Cluster;
 use crate::interner::Interner;
+use ahash::HashMap;
 use muster_fit::{Class, NodeSet};
 use muster_model::plan::Change;
 use muster_model::{Refusal, Size};
 use rustc_hash::FxHashMap;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use explain::quantity;
@@ -58,7 +58,6 @@ struct Entry {
 /// Ids are never used twice.
 #[derive(Default)]
 pub struct Classes {
-    /// With the default hasher, since users choose the keys.
     ids: HashMap<Arc<[Needs]>, u32>,
     entries: FxHashMap<u32, Entry>,
     last_id: u32,

@@ -115,9 +115,13 @@ impl Core {
 
     /// Of the resources that are short for these units, a device comes first: it is what users look for.
     fn scarcest(&self, shape: &Shape, index: u32, units: u32) -> Option<usize> {
-        let (node, free) = (self.cluster.ledger.node(index), self.cluster.ledger.free(index));
         let devices =
             shape.demands.iter().map(|demand| demand.resource as usize).filter(|&resource| resource > MEMORY);
+        // Most nodes of a busy cluster, which is told without reading their counts.
+        if !self.cluster.ledger.open().contains(index) && devices.clone().next().is_none() {
+            return Some(CPUS);
+        }
+        let (node, free) = (self.cluster.ledger.node(index), self.cluster.ledger.free(index));
         let is_short =
             |&resource: &usize| shape.usage(node, resource, units) > free.get(resource).copied().unwrap_or(0);
         devices.chain([CPUS]).find(is_short).or_else(|| shape.shortage(node, free, units))

@@ -73,7 +73,9 @@ impl Dialer {
             }
             // Only a controller that turns the node away at once is given a rest.
             pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
-            sleep(pause).await;
+            // With several controllers, the connection to the next is open already.
+            let must_dial_again = controllers.addresses.len() == 1 && controllers.pace == pace;
+            sleep(if must_dial_again { pause + pace.stagger() } else { pause }).await;
         }
     }
 
